@@ -1,0 +1,1 @@
+"""The heartbeat suite for Twisted."""
