@@ -1,0 +1,139 @@
+"""How a wheel tells the time and gets woken: on a simulated clock, and on a real reactor."""
+
+import time
+from collections.abc import Callable
+from math import inf
+from threading import Thread
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall
+
+PATROL = 0.5  # seconds; the longest that a wheel sleeps on a reactor, so that it notices stalls
+STALL = 0.25  # seconds; being held up for longer than this is a stall
+
+
+class Alarm:
+    """
+    At most one call on `clock`, which runs `ring` at about the time `at`.
+
+    It may ring early, so `ring` has to look at the time. This class suits a simulated clock,
+    whose time is taken as it comes.
+    """
+
+    simulated = True
+
+    def __init__(self, clock: Any, ring: Callable[[], None]) -> None:
+        self.monotonic: Callable[[], float] = clock.seconds
+        self.at = inf
+        self._clock = clock
+        self._ring = ring
+        self._call: IDelayedCall | None = None
+
+    def epoch(self) -> float:
+        """What to add to `monotonic()` to get the clock's `seconds()`."""
+        return 0.0
+
+    def set(self, at: float, now: float) -> None:
+        # Not reset(): moving a reactor's call sooner searches its whole heap.
+        self.clear()
+        self.at = max(at, now)
+        self._call = self._clock.callLater(self.at - now, self._wake)
+
+    def clear(self) -> None:
+        call, self._call, self.at = self._call, None, inf
+        if call is not None and call.active():
+            call.cancel()
+
+    def _wake(self) -> None:
+        self.clear()
+        self._ring()
+
+
+class ReactorAlarm(Alarm):
+    """
+    An alarm on monotonic time, which tells `stalled` for how long the process was held up.
+
+    The reactor's calls follow the wall clock, and sleep on when that is set back. So a thread
+    looks in while the alarm is set, and wakes the reactor if it has overslept.
+    """
+
+    simulated = False
+
+    def __init__(
+        self, clock: Any, ring: Callable[[], None], stalled: Callable[[float], None]
+    ) -> None:
+        super().__init__(clock, ring)
+        self.monotonic = time.monotonic
+        self._stalled = stalled
+        self._epoch = 0.0
+        self._suspended = _timeSuspended()
+        self._watcher: Thread | None = None
+        self._awaitingStart = False
+
+    def epoch(self) -> float:
+        # Kept until the wall clock really moves, so that getTime() gives one answer.
+        epoch = self._clock.seconds() - self.monotonic()
+        if abs(epoch - self._epoch) > 0.001:
+            self._epoch = epoch
+        return self._epoch
+
+    def set(self, at: float, now: float) -> None:
+        super().set(min(at, now + PATROL), now)
+        if not self._awaitingStart and not (self._watcher and self._watcher.is_alive()):
+            # twistd forks before it starts the reactor, and a thread would not survive that.
+            self._awaitingStart = True
+            self._clock.callWhenRunning(self._startWatcher)
+
+    def clear(self) -> None:
+        if self._call is not None and (late := self.monotonic() - self.at) > STALL:
+            self._stalled(late)
+        super().clear()
+
+    def _wake(self) -> None:
+        before, self._suspended = self._suspended, _timeSuspended()
+        if self._suspended - before > STALL:
+            self._stalled(0.0)  # monotonic time stood still, so none of it was lost
+        super()._wake()
+
+    def _startWatcher(self) -> None:
+        self._awaitingStart = False
+        if self._watcher is None or not self._watcher.is_alive():
+            self._watcher = Thread(target=self._watch, name="heartbeat_tw alarm", daemon=True)
+            self._watcher.start()
+
+    def _watch(self) -> None:
+        """In the watcher's thread."""
+        quiet = 0
+        while quiet < 2:
+            time.sleep(PATROL)
+            call = self._call
+            quiet = quiet + 1 if call is None else 0
+            if call is not None and self.monotonic() > self.at and self._overslept(call):
+                self._clock.callFromThread(self._rouse, call)
+        self._watcher = None
+        if self._call is not None:  # set just now, by someone who saw this thread alive
+            self._clock.callFromThread(self._startWatcher)
+
+    def _overslept(self, call: IDelayedCall) -> bool:
+        # trial cancels whatever a failed test leaves on the reactor, and the wheel must go on.
+        return not call.active() or bool(call.getTime() > self._clock.seconds())
+
+    def _rouse(self, call: IDelayedCall) -> None:
+        if call is self._call:
+            self.at += PATROL  # waiting for the watcher to look in is no stall
+            self._wake()
+
+
+def _timeSuspended() -> float:
+    """For how long the machine has been suspended since it booted, where the kernel says."""
+    if boottime := getattr(time, "CLOCK_BOOTTIME", None):
+        return time.clock_gettime(boottime) - time.monotonic()
+    return 0.0
+
+
+def alarmFor(clock: Any, ring: Callable[[], None], stalled: Callable[[float], None]) -> Alarm:
+    from twisted.internet.base import ReactorBase  # slow to import, and loaded with any clock
+
+    if isinstance(clock, ReactorBase):
+        return ReactorAlarm(clock, ring, stalled)
+    return Alarm(clock, ring)
