@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.error import AlreadyCancelled
 from twisted.internet.interfaces import IDelayedCall
-from twisted.python.reflect import safe_repr
 from zope.interface import implementer
 
 from heartbeat_tw._timer.errors import TimerStopped
@@ -99,7 +98,8 @@ class WheelCall:
             raise self._refusal()
         if deadline != deadline:
             raise ValueError(f"{argument} must give a time, not NaN")
-        head = self._wheel._listFor(deadline)
+        wheel = self._wheel
+        head = wheel._listFor(deadline, wheel.monotonic())
         self._deadline = deadline
         before._next = after
         after._prev = before
@@ -152,10 +152,9 @@ def nameOf(func: Any) -> str:
     """What to call `func` in a log."""
     while isinstance(func, partial):
         func = func.func
-    try:
-        return f"{func.__module__}.{func.__qualname__}"
-    except Exception:
-        return safe_repr(func)
+    if not hasattr(func, "__qualname__"):
+        func = type(func)  # a callable object, whose repr might be huge, secret or broken
+    return ".".join(filter(None, [getattr(func, "__module__", None), func.__qualname__]))
 
 
 def newList() -> WheelCall:

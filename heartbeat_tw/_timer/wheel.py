@@ -129,18 +129,19 @@ class HashedWheelTimer:
             raise self._refusal()
         if not isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
-        now = self.monotonic
+        monotonic = self.monotonic
+        now = monotonic()
         try:
-            deadline = now() + delay
+            deadline = now + delay
             tick = ceil(deadline * self._rate - SLACK)
             head = self._inner.get(tick) or self._outer.get(tick // self._size)
         except (TypeError, ValueError, OverflowError):
             delay = asSeconds("delay", delay)
-            deadline, head = now() + delay, None
+            deadline, head = now + delay, None
         if head is None or not delay > 0:
             if not delay >= 0:
                 raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
-            head = self._listFor(deadline, deadline - delay if delay < 1e9 else now())
+            head = self._listFor(deadline, now)
         call = WheelCall()
         call._wheel = self
         call._deadline = deadline
@@ -190,9 +191,7 @@ class HashedWheelTimer:
     def _stoppedError(self) -> Exception:
         return TimerStopped(f"timer {self.name!r} has been stopped")
 
-    def _listFor(self, deadline: float, now: float | None = None) -> WheelCall:
-        if now is None:
-            now = self.monotonic()
+    def _listFor(self, deadline: float, now: float) -> WheelCall:
         if deadline > now:
             return self._slots.listFor(deadline, now)
         if self._soon._next is self._soon:
@@ -230,14 +229,16 @@ class HashedWheelTimer:
                 self._wakeBy(slot.opens)
 
     def _runSoon(self) -> None:
-        if self._batch is None:
+        batch = self._batch
+        if batch is None or batch.head._next is batch.head:
+            self._batch = None
             if self._soon._next is self._soon:
                 return
             latest = self._slots.endOf(self._slots.tickOf(self._soonUntil))
-            self._batch = Slot(self._soonSince, 0, self._soon, {}, 0, 0, latest)
+            batch = self._batch = Slot(self._soonSince, 0, self._soon, {}, 0, 0, latest)
             self._soon = newList()
-        if self._drain(self._batch, perf_counter() + SLICE):
-            self._batch.head._next = self._batch.head._prev = self._batch = None
+        if self._drain(batch, perf_counter() + SLICE):
+            self._batch = batch.head._next = batch.head._prev = None
 
     def _runSlots(self) -> None:
         until = perf_counter() + SLICE

@@ -1,0 +1,151 @@
+"""What each timer is put through. NettyTimer.java does the same as `costs`."""
+
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+
+from benchmarks.timer_peers import PEERS, nothing
+
+BATCH = 1000  # operations in a turn of the loop, when looking for pauses
+
+
+def spread(count: int, low: float, high: float) -> list[float]:
+    uniform = random.Random(1).uniform
+    return [uniform(low, high) for _ in range(count)]
+
+
+def costs(name: str, count: int, repeats: int) -> dict[str, float]:
+    """Median CPU microseconds for each operation, and bytes for each pending timer."""
+    peer = PEERS[name]()
+    runs = [_life(peer, count, name) for _ in range(repeats)]
+    medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    fire = statistics.median(_fire(peer, count) for _ in range(min(repeats, 3)))
+    return {**medians, "fire": fire, "memory": runs[0]["memory"]}  # later runs reuse memory
+
+
+def _timed(peer: Any, count: int, work: Callable[[], object]) -> float:
+    """The cost of `work` and of the loop's next turn, in which heaps are filled and cleaned."""
+    started = time.process_time()
+    work()
+    peer.turn()
+    return (time.process_time() - started) * 1e6 / count
+
+
+def _life(peer: Any, count: int, name: str) -> dict[str, float]:
+    delays, calls = spread(count, 60, 120), [None] * count
+    callLater = peer.callLater
+
+    def schedule() -> None:
+        for index, delay in enumerate(delays):
+            calls[index] = callLater(delay, nothing)
+
+    def cancel() -> None:
+        for call in calls:
+            call.cancel()
+        calls.clear()
+
+    gc.collect()
+    process = psutil.Process()
+    before = process.memory_info().rss
+    result = {"schedule": _timed(peer, count, schedule)}
+    result["memory"] = (process.memory_info().rss - before) / count
+
+    # Ten rounds of cancelling and scheduling a million timers would take minutes.
+    rounds = 10 if peer.resets or count < 50_000 else 1
+    result["postpone"] = statistics.mean(
+        _timed(peer, count, lambda: peer.move(calls, delays)) for _ in range(rounds)
+    )
+    # The reactor searches its heap for each of these, so it gets few.
+    step = max(1, count // 20) if name == "reactor" else 10
+    some = calls[::step]
+    sooner = [delay - 10 for delay in delays[::step]]
+    result["sooner"] = _timed(peer, len(some), lambda: peer.move(some, sooner))
+    calls[::step] = some
+    some.clear()
+
+    result["cancel"] = _timed(peer, count, cancel)
+    return result
+
+
+def _countdown(peer: Any, count: int) -> Callable[[], None]:
+    def fired() -> None:
+        nonlocal count
+        count -= 1
+        if not count:
+            peer.stop()
+
+    return fired
+
+
+def _fire(peer: Any, count: int) -> float:
+    delays, fired, callLater = spread(count, 0.1, 0.3), _countdown(peer, count), peer.callLater
+
+    def work() -> None:
+        for delay in delays:
+            callLater(delay, fired)
+        peer.run()
+
+    gc.collect()
+    return _timed(peer, count, work)
+
+
+def pauses(name: str, count: int) -> dict[str, float]:
+    """
+    The longest turn of the loop, and the longest garbage collection, in CPU milliseconds.
+
+    The timers are made, postponed and three in five cancelled, a batch in each turn. The rest
+    come due together. Time in the collector is left out of the turn that it interrupts.
+    """
+    peer = PEERS[name]()
+    fired = _countdown(peer, count * 2 // 5)
+    due = time.monotonic() + 0.5 + count * 8e-6  # after the slowest peer has got through the script
+    now = time.thread_time
+    longest = {"turn": 0.0, "collection": 0.0}
+    turnStarted = collectionStarted = 0.0
+
+    def script() -> Iterator[None]:
+        batches = []
+        for _ in range(count // BATCH):
+            delay = due - time.monotonic()
+            batches.append([peer.callLater(delay, fired) for _ in range(BATCH)])
+            yield
+        for calls in batches:
+            peer.move(calls, [due + 1 - time.monotonic()] * BATCH, fired)
+            yield
+        for calls in batches:
+            for call in calls[: BATCH * 3 // 5]:
+                call.cancel()
+            calls.clear()
+            yield
+
+    def collecting(phase: str, info: object) -> None:
+        nonlocal turnStarted, collectionStarted
+        if phase == "start":
+            collectionStarted = now()
+        else:
+            took = now() - collectionStarted
+            longest["collection"] = max(longest["collection"], took)
+            turnStarted += took
+
+    def endTurn() -> None:
+        nonlocal turnStarted
+        longest["turn"] = max(longest["turn"], now() - turnStarted)
+        turnStarted = now()
+
+    def step() -> None:
+        endTurn()
+        next(steps, None)
+        peer.soon(step)
+
+    steps = script()
+    gc.callbacks.append(collecting)
+    peer.soon(step)
+    turnStarted = now()
+    peer.run()
+    endTurn()
+    return {key: seconds * 1000 for key, seconds in longest.items()}
