@@ -1,8 +1,8 @@
 """
 One scheduled call, which is also a link in its slot's circular list.
 
-- A call is pending exactly while `_next` is not None. Once it is over, `_prev` holds the
-  exception that says why.
+- A call is pending exactly while `_args` is not None. (Looking at a link instead would pull a
+  neighbour into the CPU's cache.) Once it is over, `_prev` holds the exception that says why.
 - A pending call's slot opens no later than the tick of `_deadline`. So postponing only has to
   store the new deadline: the wheel moves the call when it reaches the old slot.
 - A list's head is an otherwise blank `WheelCall`, so that the interpreter sees one type at every
@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from twisted.internet.error import AlreadyCancelled
 from twisted.internet.interfaces import IDelayedCall
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from heartbeat_tw._timer.wheel import HashedWheelTimer
 
 
-class WithKeywords(partial[object]):
-    """Carries a call's keyword arguments, so that calls without any need no room for them."""
+class Packed(partial[object]):
+    """A function with the arguments that do not fit in `WheelCall._args`, such as keywords."""
 
 
 @implementer(IDelayedCall)
@@ -50,19 +50,17 @@ class WheelCall:
 
     def active(self) -> bool:
         """Whether the call is still to be made."""
-        return self._next is not None
+        return self._args is not None
 
     def cancel(self) -> None:
         """Unschedule the call, and let go of its function and arguments."""
-        after = self._next
-        if after is not None:
+        if self._args is not None:
             before = self._prev
-            before._next = after
+            before._next = after = self._next
             after._prev = before
             wheel = self._wheel
-            wheel._cancelled += 1
-            wheel._pending = pending = wheel._pending - 1
-            if not pending:
+            wheel._ended = ended = wheel._ended + 1
+            if ended == wheel._made:
                 wheel._rest()
         elif self._prev is not TimerStopped:
             raise self._refusal()
@@ -71,39 +69,49 @@ class WheelCall:
 
     def reset(self, secondsFromNow: float) -> None:
         """Make the call due `secondsFromNow` from now."""
-        now = self._wheel.monotonic
+        monotonic = self._wheel.monotonic  # quicker than calling it as a method
         try:
-            deadline = now() + secondsFromNow
+            deadline = monotonic() + secondsFromNow
+            if deadline >= self._deadline and self._args is not None:
+                self._deadline = deadline
+                return
         except (TypeError, OverflowError):
-            deadline = now() + asSeconds("secondsFromNow", secondsFromNow)
-        if deadline >= self._deadline and self._next is not None:
-            self._deadline = deadline
-        else:
-            self._move(deadline, "secondsFromNow")
+            deadline = monotonic() + asSeconds("secondsFromNow", secondsFromNow)
+        self._move(deadline, "secondsFromNow")
 
     def delay(self, secondsLater: float) -> None:
         """Make the call due `secondsLater` later than it was, or sooner if that is negative."""
         try:
             deadline = self._deadline + secondsLater
+            if deadline >= self._deadline and self._args is not None:
+                self._deadline = deadline
+                return
         except (TypeError, OverflowError):
             deadline = self._deadline + asSeconds("secondsLater", secondsLater)
-        if deadline >= self._deadline and self._next is not None:
-            self._deadline = deadline
-        else:
-            self._move(deadline, "secondsLater")
+        self._move(deadline, "secondsLater")
 
     def _move(self, deadline: float, argument: str) -> None:
-        before, after = self._prev, self._next
-        if after is None:
+        if self._args is None:
             raise self._refusal()
         if deadline != deadline:
             raise ValueError(f"{argument} must give a time, not NaN")
         wheel = self._wheel
         head = wheel._listFor(deadline, wheel.monotonic())
         self._deadline = deadline
-        before._next = after
-        after._prev = before
+        self._unlink()
         append(head, self)
+
+    def _unlink(self) -> None:
+        before = self._prev
+        before._next = after = self._next
+        after._prev = before
+
+    def _abandon(self) -> None:
+        """The wheel has stopped. Keep the function and arguments, for whoever takes over."""
+        self._unlink()
+        self._func = Packed(cast(Any, self.func), *self.args, **self.kw)
+        self._prev = TimerStopped
+        self._next = self._args = None
 
     def _refusal(self) -> Exception:
         if self._prev is TimerStopped:
@@ -115,17 +123,17 @@ class WheelCall:
     def func(self) -> Callable[..., object] | None:
         """The function, or None once the call was made or cancelled."""
         func: Callable[..., object] | None = self._func
-        return func.func if isinstance(func, WithKeywords) else func
+        return func.func if isinstance(func, Packed) else func
 
     @property
     def args(self) -> tuple[object, ...]:
         """The function's positional arguments."""
-        return self._args or ()
+        return (self._func.args if isinstance(self._func, Packed) else ()) + (self._args or ())
 
     @property
     def kw(self) -> dict[str, object]:
         """The function's keyword arguments."""
-        return self._func.keywords if isinstance(self._func, WithKeywords) else {}
+        return self._func.keywords if isinstance(self._func, Packed) else {}
 
     def __repr__(self) -> str:
         if not hasattr(self, "_wheel"):

@@ -37,13 +37,13 @@ class Slot(NamedTuple):
 
 
 class Slots:
-    """Every call that waits for a time. `opened` is told when each new slot will open."""
+    """Every call that waits for a time. `opened` is told when a new first slot will open."""
 
     def __init__(self, tick: float, size: int, opened: Callable[[float], None]) -> None:
         self.rate = 1 / tick
         self.size = max(size, 2)  # rings of one slot would never get wider
         self.rings: list[dict[int, WheelCall]] = [{}, {}]
-        self.queue: list[Slot] = []
+        self.queue: list[tuple[Any, ...]] = []  # each a Slot's fields: plain tuples are cheaper
         self._exact: dict[float, WheelCall] = {}
         self._never = newList()
         self._serials = count()
@@ -65,54 +65,59 @@ class Slots:
             return self._exact.get(deadline) or self._add(
                 deadline, self._exact, deadline, tick, deadline
             )
-        return self.rings[0].get(tick) or self._locate(tick, now)
+        ring, rate, size = self.rings[0], self.rate, self.size
+        if head := ring.get(tick):
+            return head
+        # Generous, so that rounding cannot put calls back in the outer slot that they are leaving.
+        current = (ceil(now * rate) + 2) // size
+        number = tick // size
+        if number <= current + 1:
+            return self._add((tick - SLACK) / rate, ring, tick, tick, (tick + SLACK) / rate)
 
-    def _locate(self, tick: int, now: float) -> WheelCall:
-        size = self.size
-        # Rounded up generously, so that calls leaving an outer slot cannot land in it again.
-        number, current, level = tick, ceil(now * self.rate * (1 + 1e-15)) + 1, 0
-        while number // size > (current := current // size) + 1:
-            number //= size
-            level += 1
+        level, width = 1, size
+        while number // size > current // size + 1:
+            level, width, number, current = level + 1, width * size, number // size, current // size
         while level >= len(self.rings):
             self.rings.append({})
         ring = self.rings[level]
-        if head := ring.get(number):
-            return head
-        if level == 0:
-            return self._add(self._startOf(tick), ring, tick, tick, self.endOf(tick))
-        width = size**level
-        return self._add(self._startOf((number - 1) * width), ring, number, number * width, -inf)
-
-    def _startOf(self, tick: int) -> float:
-        return (tick - SLACK) / self.rate
+        return ring.get(number) or self._add(
+            ((number - 1) * width - SLACK) / rate, ring, number, number * width, -inf
+        )
 
     def _add(
         self, opens: float, ring: dict[Any, WheelCall], key: float, tick: int, latest: float
     ) -> WheelCall:
         head = ring[key] = newList()
-        heappush(self.queue, Slot(opens, next(self._serials), head, ring, key, tick, latest))
-        self._opened(opens)
+        heappush(self.queue, (opens, next(self._serials), head, ring, key, tick, latest))
+        if self.queue[0][2] is head:
+            self._opened(opens)
         return head
 
     def first(self) -> Slot | None:
         """The slot that opens next, once the empty ones before it are dropped."""
         while self.queue:
-            slot = self.queue[0]
-            if slot.head._next is not slot.head:
-                return slot
+            _, _, head, ring, key, _, _ = self.queue[0]
+            if head._next is not head:
+                return Slot._make(self.queue[0])
             heappop(self.queue)
-            del slot.ring[slot.key]
-            slot.head._next = slot.head._prev = None
+            del ring[key]
+            head._next = head._prev = None
         return None
+
+    def clear(self) -> None:
+        """Drop every slot. They must all be empty."""
+        for _, _, head, ring, key, _, _ in self.queue:
+            del ring[key]
+            head._next = head._prev = None
+        self.queue.clear()
 
     def pace(self, slot: Slot, now: float) -> None:
         """Leave the rest of a crowded outer slot until the next tick, if there is time."""
         following = self.tickOf(now) + 1
-        if following < slot.tick and self.queue[0] is slot:
-            heapreplace(self.queue, slot._replace(opens=self._startOf(following)))
+        if following < slot.tick and self.queue[0] == slot:
+            heapreplace(self.queue, slot._replace(opens=(following - SLACK) / self.rate))
 
     def calls(self) -> Iterator[WheelCall]:
-        for slot in self.queue:
+        for slot in map(Slot._make, self.queue):
             yield from members(slot.head)
         yield from members(self._never)

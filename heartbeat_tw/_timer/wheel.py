@@ -21,7 +21,7 @@ from zope.interface import implementer
 from heartbeat_tw._timer.alarm import STALL, alarmFor
 from heartbeat_tw._timer.call import (
     WheelCall,
-    WithKeywords,
+    Packed,
     append,
     asSeconds,
     members,
@@ -110,11 +110,12 @@ class HashedWheelTimer:
         self._batch: Slot | None = None  # those that a turn has begun on
         self._limit = maxPending  # 0 once stopped, so that callLater has one thing to check
         self._turning = False
-        self._pending = self._fired = self._cancelled = self._slowCallbacks = 0
+        self._made = self._ended = 0  # a call ends by being fired, cancelled or abandoned
+        self._fired = self._abandoned = self._slowCallbacks = 0
         self._worstLateness = 0.0
 
     def __repr__(self) -> str:
-        return f"<HashedWheelTimer {self.name!r} tick={self.tick} pending={self._pending}>"
+        return f"<HashedWheelTimer {self.name!r} tick={self.tick} pending={self.stats().pending}>"
 
     def seconds(self) -> float:
         """The clock's time, in seconds since the epoch."""
@@ -125,7 +126,7 @@ class HashedWheelTimer:
     ) -> IDelayedCall:
         """Call `callable(*args, **kwargs)` in `delay` seconds; 0 means the next reactor turn."""
         # The hot path: finding an existing slot and appending to it are written out flat.
-        if self._limit is not None and self._pending >= self._limit:
+        if self._limit is not None and self._made - self._ended >= self._limit:
             raise self._refusal()
         if not isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
@@ -138,19 +139,19 @@ class HashedWheelTimer:
         except (TypeError, ValueError, OverflowError):
             delay = asSeconds("delay", delay)
             deadline, head = now + delay, None
-        if head is None or not delay > 0:
+        if head is None or not deadline > now:
             if not delay >= 0:
                 raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
             head = self._listFor(deadline, now)
         call = WheelCall()
         call._wheel = self
         call._deadline = deadline
-        call._func = WithKeywords(callable, **kwargs) if kwargs else callable
+        call._func = Packed(callable, **kwargs) if kwargs else callable
         call._args = args
         call._next = head
         call._prev = last = head._prev
         last._next = head._prev = call
-        self._pending += 1
+        self._made += 1
         return call
 
     def getDelayedCalls(self) -> Sequence[IDelayedCall]:
@@ -160,7 +161,11 @@ class HashedWheelTimer:
     def stats(self) -> TimerStats:
         """The counters, as they stand now."""
         return TimerStats(
-            self._pending, self._fired, self._cancelled, self._worstLateness, self._slowCallbacks
+            pending=self._made - self._ended,
+            fired=self._fired,
+            cancelled=self._ended - self._fired - self._abandoned,
+            worstLateness=self._worstLateness,
+            slowCallbacks=self._slowCallbacks,
         )
 
     def stop(self) -> Sequence[IDelayedCall]:
@@ -172,10 +177,10 @@ class HashedWheelTimer:
         """
         unfired = self._calls()
         for call in unfired:
-            call._prev._next = call._next
-            call._next._prev = call._prev
-            call._prev, call._next = TimerStopped, None
-        self._limit = self._pending = 0
+            call._abandon()
+        self._abandoned += len(unfired)
+        self._ended = self._made
+        self._limit = 0
         self._rest()
         return sorted(unfired, key=lambda call: call._deadline)
 
@@ -208,7 +213,7 @@ class HashedWheelTimer:
         """Nothing is pending: leave nothing on the clock, and drop the empty slots."""
         if not self._turning:
             self._alarm.clear()
-            self._slots.first()
+            self._slots.clear()
 
     def _stalled(self, seconds: float) -> None:
         self.resumedAt = self.monotonic()
@@ -268,7 +273,7 @@ class HashedWheelTimer:
                 func, args = call._func, call._args
                 call._prev = AlreadyCalled
                 call._next = call._func = call._args = None
-                self._pending -= 1
+                self._ended += 1
                 self._fired += 1
                 try:
                     func(*args)
