@@ -1,0 +1,311 @@
+"""Pings when they are needed, and a verdict when they go unanswered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from random import random
+from typing import Any, ClassVar
+
+from twisted.internet.defer import Deferred
+from twisted.internet.error import ConnectionLost
+from twisted.python.failure import Failure
+
+from heartbeat_tw._connection.detectors import MissedPings
+from heartbeat_tw._connection.idle import IdleStateProtocol
+from heartbeat_tw._connection.patching import Interception
+from heartbeat_tw._connection.settings import checkSeconds
+from heartbeat_tw._connection.watch import Watch
+from heartbeat_tw.interfaces import IFailureDetector
+
+
+class HeartbeatTimeout(ConnectionLost):
+    """The peer stopped answering."""
+
+    def __init__(self, silentFor: float, detector: object) -> None:
+        super().__init__(f"silent for {silentFor:.1f} s, and dead by {detector!r}")
+        self.silentFor = silentFor
+        self.detector = detector
+
+    def __str__(self) -> str:
+        return f"The peer stopped answering: {self.args[0]}."
+
+
+def _checkDetector(name: str, value: object) -> None:
+    if not IFailureDetector.providedBy(value):
+        raise TypeError(f"{name} must be a detector, such as MissedPings(3), not {value!r}")
+
+
+class Pulse:
+    """
+    Where one connection stands with its pings.
+
+    @ivar firstPing: When the first ping of a silence went out. It has been answered if there was a
+        read at or after that time.
+    @ivar nextPing: When the next is due, if there is no other traffic.
+    @ivar excused: The silence counts from here, if that is later than the last read.
+    @ivar timedPing: When the oldest ping since the last pong went out.
+    @ivar judgedAt: When the peer was last judged dead.
+    """
+
+    __slots__ = ("delays", "excused", "firstPing", "judgedAt", "lastPing", "nextPing", "timedPing")
+
+    def __init__(self) -> None:
+        self.firstPing = self.lastPing = self.nextPing = self.excused = self.judgedAt = _NEVER
+        self.timedPing: float | None = None
+        self.delays: tuple[float, ...] = ()
+
+
+_NEVER = -inf
+
+
+class HeartbeatProtocol(IdleStateProtocol):
+    """
+    A mixin that pings a quiet peer, and drops one that does not answer.
+
+        class Link(HeartbeatProtocol, LineReceiver):
+            pingInterval = 60
+            failureDetector = MissedPings(3)
+
+            def sendPing(self):
+                self.sendLine(b"ping")
+
+    Any byte from the peer is an answer. A ping goes out only when a whole interval has passed
+    without a read, or without a write, so a connection that is busy both ways carries none.
+
+    @ivar pingInterval: Seconds between pings on a quiet connection.
+    @ivar failureDetector: The rule for when the peer is dead.
+    @ivar roundTripTime: Seconds from a ping to `pongReceived()`, as last measured, or None.
+    """
+
+    pingInterval: float = 60
+    failureDetector: IFailureDetector = MissedPings(3)
+    roundTripTime: float | None = None
+
+    _pulse: Pulse | None = None
+    _pingOnStart = False
+    _heardTap: Interception | None = None
+    _heardWaiters: tuple[Deferred[bool], ...] = ()
+    _deadWaiters: tuple[Deferred[HeartbeatTimeout | None], ...] = ()
+    _heartbeatVerdict: HeartbeatTimeout | None = None
+    _heartbeatEnded = False
+    _settingChecks: ClassVar[dict[str, Callable[[str, Any], None]]] = {
+        **IdleStateProtocol._settingChecks,
+        "pingInterval": checkSeconds,
+        "failureDetector": _checkDetector,
+    }
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # If it sets just one of the two, the other may yet be set on the instance.
+        interval, detector = vars(cls).get("pingInterval"), vars(cls).get("failureDetector")
+        if isinstance(interval, int | float) and IFailureDetector.providedBy(detector):
+            cls.failureDetector.check(interval)
+
+    def sendPing(self) -> Any:
+        """Send something that the peer will answer. You must override this."""
+        raise NotImplementedError
+
+    def peerDead(self, reason: Failure) -> Any:
+        """
+        The detector has given up on the peer. By default, close the connection.
+
+        Called once in a silence. `reason` wraps a `HeartbeatTimeout`, and `connectionLost` gets it
+        too, unless the connection is kept and the peer is heard from again.
+        """
+        self._closeWatched()
+
+    def pongReceived(self) -> None:
+        """Call this when a ping is answered, if you want `roundTripTime`."""
+        pulse, watch = self._pulse, self._idleWatch
+        if pulse is not None and watch is not None and pulse.timedPing is not None:
+            self.roundTripTime = watch.now() - pulse.timedPing
+            pulse.timedPing = None
+
+    def pingNow(self) -> None:
+        """Ping at once, or as soon as the connection is made. Does nothing once it is closing."""
+        watch = self._idleWatch
+        if watch is not None and watch.started:
+            self._doChore(watch)
+            watch.reschedule()
+        elif not self._heartbeatEnded:
+            self._pingOnStart = True
+
+    def whenHeard(self) -> Deferred[bool]:
+        """Fires with True after the peer's next data, or with False if the connection ends."""
+        waiter: Deferred[bool] = Deferred()
+        if self._heartbeatEnded:
+            waiter.callback(False)
+        else:
+            self._heardWaiters += (waiter,)
+            if self._pulse is not None:
+                self._listenOnce()
+        return waiter
+
+    def whenDead(self) -> Deferred[HeartbeatTimeout | None]:
+        """Fires with the verdict just before `peerDead`, or with None if the connection ends."""
+        waiter: Deferred[HeartbeatTimeout | None] = Deferred()
+        verdict = self._standingVerdict(self._idleWatch)
+        if verdict is not None or self._heartbeatEnded:
+            waiter.callback(verdict)
+        else:
+            self._deadWaiters += (waiter,)
+        return waiter
+
+    def _listenOnce(self) -> None:
+        """Notice the next data, at no cost to the data after it."""
+        if self._heardTap is None:
+            self._heardTap = Interception(self, "dataReceived", self._heardOnce)
+
+    def _stopListening(self) -> tuple[Deferred[bool], ...]:
+        if self._heardTap is not None:
+            self._heardTap.undo()
+            self._heardTap = None
+        if waiters := self._heardWaiters:
+            self._heardWaiters = ()
+        return waiters
+
+    def _heardOnce(self, dataReceived: Callable[[bytes], object], data: bytes) -> object:
+        pulse, watch = self._pulse, self._idleWatch
+        if not data or pulse is None or watch is None:
+            return dataReceived(data)
+        waiters = self._stopListening()
+        window = self.failureDetector.window
+        if window and pulse.firstPing > _NEVER:
+            # After a stall of our own, the delay says nothing about the peer.
+            if watch.timer.resumedAt < pulse.firstPing:
+                pulse.delays = (*pulse.delays, watch.now() - pulse.firstPing)[-window:]
+            pulse.firstPing = _NEVER
+        try:
+            return dataReceived(data)
+        finally:
+            for waiter in waiters:
+                waiter.callback(self._idleWatch is watch)
+
+    def _standingVerdict(self, watch: Watch | None) -> HeartbeatTimeout | None:
+        """The latest verdict, unless the connection was kept and the peer has spoken since."""
+        pulse = self._pulse
+        if pulse and watch and watch.lastRead >= pulse.judgedAt and not watch.closing():
+            return None
+        return self._heartbeatVerdict
+
+    def _judge(self, watch: Watch, pulse: Pulse) -> None:
+        pulse.judgedAt = watch.now()
+        verdict = HeartbeatTimeout(pulse.judgedAt - watch.lastRead, self.failureDetector)
+
+        def explain(connectionLost: Callable[[Failure], object], reason: Failure) -> object:
+            lost.undo()
+            standing = self._standingVerdict(self._idleWatch)
+            return connectionLost(reason if standing is None else Failure(standing))
+
+        if self._heartbeatVerdict is None:
+            lost = Interception(self, "connectionLost", explain)
+        self._heartbeatVerdict = verdict
+        watch.expectClose()
+        self._tellDead(verdict)
+        if self._idleWatch is watch:
+            self._runHandler(self.peerDead, Failure(verdict))
+
+    def _tellDead(self, verdict: HeartbeatTimeout | None) -> None:
+        if waiters := self._deadWaiters:
+            self._deadWaiters = ()
+            for waiter in waiters:
+                waiter.callback(verdict)
+
+    def _deadline(self, watch: Watch) -> float:
+        pulse, heard = self._pulse, watch.lastRead
+        if pulse is None or heard >= pulse.firstPing or heard < pulse.judgedAt:
+            return inf
+        return self.failureDetector.deadline(
+            max(heard, pulse.excused), pulse.firstPing, self.pingInterval, pulse.delays
+        )
+
+    # What a Watch asks of its listener
+
+    def _startWatch(self, watch: Watch, delay: float = inf) -> None:
+        interval = self.pingInterval
+        try:
+            self.failureDetector.check(interval)
+            sound = 0.001 <= interval < inf
+        except (AttributeError, TypeError):
+            sound = False
+        if not sound:
+            self._checkSettings()
+        if getattr(self.sendPing, "__func__", None) is HeartbeatProtocol.sendPing:
+            raise TypeError(f"{type(self).__name__} must define sendPing")
+        wait = _spread(interval)
+        super()._startWatch(watch, wait)
+        self._pulse = pulse = Pulse()
+        pulse.lastPing, pulse.nextPing = watch.lastRead, watch.lastRead + wait
+        if self._heartbeatEnded:  # this instance has had a connection before
+            self._heartbeatEnded, self._heartbeatVerdict = False, None
+        if self._heardWaiters:
+            self._listenOnce()
+        if self._pingOnStart:
+            self._pingOnStart = False
+            self.pingNow()
+
+    def _watchEnded(self, watch: Watch) -> None:
+        super()._watchEnded(watch)
+        if self._heartbeatVerdict is not None:
+            self._heartbeatVerdict = self._standingVerdict(watch)
+        self._heartbeatEnded = True
+        self._pulse = None
+        for waiter in self._stopListening():
+            waiter.callback(False)
+        self._tellDead(None)
+
+    def _nextAlarm(self, watch: Watch) -> float:
+        return min(super()._nextAlarm(watch), self._deadline(watch))
+
+    def _raiseAlarms(self, watch: Watch) -> None:
+        if self._pulse and self._deadline(watch) <= watch.now() and watch.usable():
+            self._judge(watch, self._pulse)
+        super()._raiseAlarms(watch)
+
+    def _nextChore(self, watch: Watch) -> float:
+        pulse, interval, heard = self._pulse, self.pingInterval, watch.lastRead
+        assert pulse is not None
+        if heard < pulse.firstPing:  # each unanswered ping gets its whole interval
+            return pulse.lastPing + interval
+        both = min(heard, watch.lastWrite)
+        if both > pulse.lastPing + interval / 10:  # more than the last ping and its answer
+            return both + interval
+        return pulse.nextPing
+
+    def _doChore(self, watch: Watch) -> None:
+        pulse, interval = self._pulse, self.pingInterval
+        if pulse is None or not watch.usable():
+            return
+        now = watch.now()
+        if 0 <= now - pulse.nextPing < interval / 4:
+            pulse.nextPing += interval
+        else:
+            # Out of step, after traffic or a stall that other connections may have shared.
+            pulse.nextPing = now + _spread(interval)
+            watch.inspect()
+        if watch.lastRead >= pulse.firstPing:
+            pulse.firstPing = now
+            if self.failureDetector.window:
+                self._listenOnce()
+        pulse.lastPing = now
+        if pulse.timedPing is None:
+            pulse.timedPing = now
+        self._runHandler(self.sendPing)
+
+    def _excuse(self, watch: Watch, seconds: float, until: float) -> None:
+        super()._excuse(watch, seconds, until)
+        pulse, heard = self._pulse, watch.lastRead
+        if pulse is not None:
+            since = max(heard, pulse.excused)
+            pulse.excused = max(since, min(since + seconds, until))
+            if heard < pulse.firstPing < until:
+                pulse.firstPing = min(pulse.firstPing + seconds, until)
+
+    def _trustsPeer(self) -> bool:
+        return self._standingVerdict(self._idleWatch) is None
+
+
+def _spread(interval: float) -> float:
+    """A wait that takes a connection out of step with those that were made with it."""
+    return interval * (1 - random() / 2)

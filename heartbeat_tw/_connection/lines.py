@@ -1,0 +1,42 @@
+"""A line protocol with ping and pong built in."""
+
+from typing import Any
+
+from twisted.protocols.basic import LineReceiver
+
+from heartbeat_tw._connection.heartbeat import HeartbeatProtocol
+
+
+class PingPongProtocol(HeartbeatProtocol, LineReceiver):
+    """
+    A `LineReceiver` that sends `ping`, answers `pong`, and can serve as either end.
+
+        class Chat(PingPongProtocol):
+            def messageReceived(self, line):
+                print(line)
+
+    Lines are sent with CRLF, and may arrive with CRLF or LF, so the peer can be a person at `nc`.
+    """
+
+    delimiter = b"\n"
+    pingLine = b"ping"
+    pongLine = b"pong"
+
+    def messageReceived(self, line: bytes) -> Any:
+        """A line, without its ending, that is neither a ping nor a pong. By default, ignore it."""
+
+    def sendLine(self, line: bytes) -> None:
+        assert self.transport is not None
+        self.transport.write(line + b"\r\n")
+
+    def sendPing(self) -> None:
+        self.sendLine(self.pingLine)
+
+    def lineReceived(self, line: bytes) -> None:
+        word = line.strip().lower()
+        if word == self.pongLine.lower():
+            self.pongReceived()
+        elif word == self.pingLine.lower():
+            self.sendLine(self.pongLine)
+        else:
+            self.messageReceived(line.removesuffix(b"\r"))

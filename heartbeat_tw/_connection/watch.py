@@ -1,0 +1,237 @@
+"""
+One connection's record of traffic, and its one timer.
+
+- Traffic only stores a timestamp. The timer wakes at the earliest moment at which something could
+  be due, looks at the timestamps, and sets itself again.
+- No alarm is raised at first sight. The reactor runs timers before reads, so the watch lets it poll
+  once more, and then asks whether the silence has an excuse: our own stall, our own pause in
+  reading, or a backlog that the peer is working through.
+- The watch knows when things happened. What is due when is its listener's business.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from twisted.internet.interfaces import IDelayedCall
+
+from heartbeat_tw._connection.closing import Closer
+from heartbeat_tw._connection.outflow import Outflow
+from heartbeat_tw._connection.patching import Interception
+from heartbeat_tw._timer import HashedWheelTimer
+
+if TYPE_CHECKING:
+    from heartbeat_tw._connection.idle import IdleStateProtocol
+
+
+class Notes:
+    """What a watch has to remember only once something unusual has happened."""
+
+    __slots__ = ("closing", "excusedAt", "interceptions", "outflow", "pausedAt")
+
+    def __init__(self) -> None:
+        self.closing = False
+        self.excusedAt = -inf
+        self.interceptions: dict[str, Interception] = {}
+        self.outflow: Outflow | None = None
+        self.pausedAt: float | None = None
+
+
+class Watch:
+    """
+    The part that every transport shares; `taps` has the subclasses that see the traffic.
+
+    @ivar transport: What the protocol was given.
+    @ivar wire: The transport at the bottom, below TLS and other wrappers.
+    @ivar now: The timer's `monotonic`. Until `start` it is `float`, so timestamps are 0.
+    """
+
+    __slots__ = (
+        "_notes",
+        "_stalledSeen",
+        "call",
+        "lastRead",
+        "lastWrite",
+        "listener",
+        "now",
+        "timer",
+        "transport",
+        "wire",
+    )
+
+    hasDescriptor = False
+    resumeMethod = "resumeProducing"
+
+    _notes: Notes | None
+    call: IDelayedCall | None
+    listener: IdleStateProtocol
+    now: Callable[[], float]
+    transport: Any
+    wire: Any
+
+    def start(self, timer: HashedWheelTimer, delay: float) -> None:
+        self.timer = timer
+        self.now = now = timer.monotonic
+        self.lastRead = self.lastWrite = now()
+        self._stalledSeen = timer.stalledFor
+        if delay < inf:
+            # The watch is its own callback, which saves a bound method for each connection.
+            self.call = timer.callLater(delay, self)
+
+    @property
+    def started(self) -> bool:
+        return self.now is not float
+
+    def end(self) -> None:
+        """The connection is over: leave no timer, patch or reference cycle."""
+        if self.call is not None:
+            self.call.cancel()
+            self.call = None
+        if self._notes is not None:
+            interceptions = self._notes.interceptions
+            while interceptions:
+                interceptions.popitem()[1].undo()
+        self.listener._idleWatch = None
+        self.listener._watchEnded(self)
+
+    @property
+    def notes(self) -> Notes:
+        if self._notes is None:
+            self._notes = Notes()
+        return self._notes
+
+    def intercept(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
+        """Intercept a method, if that has not been done yet, until the connection ends."""
+        interceptions = self.notes.interceptions
+        if name not in interceptions:
+            interceptions[name] = Interception(owner, name, hook)
+
+    # The timer
+
+    def __call__(self, lookedAgain: bool = False) -> None:
+        self.call = None
+        if self.timer.stalledFor != self._stalledSeen:
+            self._excuseStall()
+        listener = self.listener
+        if lookedAgain:
+            self.inspect()
+            listener._raiseAlarms(self)
+            if not self.active():
+                return
+        now = self.now()
+        alarm = listener._nextAlarm(self)
+        if alarm <= now:
+            self._wakeIn(0, True)
+            return
+        chore = listener._nextChore(self)
+        if chore <= now:
+            listener._doChore(self)
+            self.reschedule()
+        else:
+            self._wakeIn(min(alarm, chore) - now)
+
+    def reschedule(self) -> None:
+        if self.active():
+            listener = self.listener
+            self._wakeIn(min(listener._nextAlarm(self), listener._nextChore(self)) - self.now())
+
+    def _wakeIn(self, delay: float, *args: object) -> None:
+        if self.call is not None:
+            self.call.cancel()
+            self.call = None
+        if delay < inf:
+            self.call = self.timer.callLater(delay if delay > 0 else 0, self, *args)
+
+    def active(self) -> bool:
+        """Neither over nor in the hands of a `Closer`."""
+        notes = self._notes
+        return self.listener._idleWatch is self and (notes is None or not notes.closing)
+
+    # Excuses for silence
+
+    def _excuseStall(self) -> None:
+        timer = self.timer
+        stalled, self._stalledSeen = timer.stalledFor - self._stalledSeen, timer.stalledFor
+        if timer.resumedAt > self.lastRead:
+            # The peer may have been held up too, so allow it as long again to recover. Only once
+            # in a silence, or a run of stalls would keep a dead peer for ever.
+            first = self.notes.excusedAt < self.lastRead
+            self.notes.excusedAt = timer.resumedAt
+            self.listener._excuse(self, stalled * 2 if first else stalled, timer.resumedAt)
+
+    def paused(self) -> None:
+        notes = self.notes
+        if notes.pausedAt is None:
+            notes.pausedAt = self.now()
+            self.intercept(self.wire, self.resumeMethod, self._resumed)
+
+    def _resumed(self, resume: Callable[[], object]) -> object:
+        notes = self.notes
+        pausedAt, notes.pausedAt = notes.pausedAt, None
+        if pausedAt is not None and self.started:
+            now = self.now()
+            self.listener._excuse(self, now - max(pausedAt, self.lastRead), now)
+        return resume()
+
+    def inspect(self) -> None:
+        """Bring the timestamps up to date with what no tap can see."""
+        now, stuck = self.now(), False
+        if self.hasDescriptor:
+            outflow = self.notes.outflow = self.notes.outflow or Outflow()
+            outflow.sample(self.wire)
+            stuck = outflow.backlog or outflow.retrying
+            movedAt = now - outflow.stillFor
+            if outflow.drained:
+                self.lastRead = max(self.lastRead, movedAt)
+            elif outflow.heldFor and not outflow.backlog:  # it came and went between two samples
+                self.listener._excuse(self, outflow.heldFor, movedAt)
+            if outflow.drained or outflow.heldFor:
+                self.lastWrite = max(self.lastWrite, movedAt)
+        paused = self._notes is not None and self._notes.pausedAt is not None
+        if paused and not stuck and not self._disconnecting():
+            self.lastRead = now
+
+    # Closing
+
+    def closing(self) -> bool:
+        """Whether a `Closer` has taken over."""
+        return self._notes is not None and self._notes.closing
+
+    def _disconnecting(self) -> bool:
+        wire = self.wire
+        return bool(
+            getattr(self.transport, "disconnecting", False)
+            or getattr(wire, "disconnecting", False)
+            or getattr(wire, "_aborting", False)
+            # After startTLS, only the TLS layer knows.
+            or (getattr(wire, "TLS", False) and wire.protocol.disconnecting)
+        )
+
+    def usable(self) -> bool:
+        """Whether a handler may be called. A close that began elsewhere is taken over."""
+        if not self.active():
+            return False
+        if self._disconnecting():
+            self._closeBegun()
+            return False
+        return True
+
+    def expectClose(self) -> None:
+        """See any `loseConnection()` through from now on: a handler may call it much later."""
+        self.intercept(self.transport, "loseConnection", self._loseConnection)
+
+    def _loseConnection(self, lose: Callable[..., object], *args: object) -> object:
+        try:
+            return lose(*args)
+        finally:
+            self._closeBegun()
+
+    def _closeBegun(self) -> None:
+        if self.active():
+            listener = self.listener
+            closer = Closer(self, listener.closeGrace, listener._trustsPeer())
+            self.notes.closing = True
+            self._wakeIn(inf)
+            self.call = closer.schedule()
