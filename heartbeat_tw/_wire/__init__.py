@@ -1,0 +1,1 @@
+"""The member record and the formats it travels in, written once for both ends."""

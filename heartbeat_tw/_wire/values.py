@@ -1,0 +1,77 @@
+"""Names, durations, addresses and tokens, as people type them, and their limits."""
+
+import ipaddress
+import re
+from functools import lru_cache
+
+MAX_NAME = 255
+MIN_TTL = 0.1
+MAX_TTL = 400 * 86400
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_PART = re.compile(rf"{_NUMBER}\s*(ms|[smhdw])\s*")
+_DURATION = re.compile(rf"(?:{_PART.pattern})+")
+_NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_ADDRESS = re.compile(r"(?:[\w.-]{1,253}|\[([\w:.%-]{2,64})\]):([0-9]{1,5})")
+
+
+class BadInput(ValueError):
+    """Input that cannot be used. The message names the cause, on one line."""
+
+
+def shown(value: object) -> str:
+    """A user's value, made safe and short enough to stand in a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def checkName(what: str, name: str) -> str:
+    """`name`, if it can be a service, an id or a metadata key."""
+    if 0 < len(name) <= MAX_NAME and (name.isprintable() or not _NOT_TEXT.search(name)):
+        return name
+    if not name:
+        raise BadInput(f"the {what} is empty")
+    if len(name) > MAX_NAME:
+        raise BadInput(f"the {what} is longer than {MAX_NAME} characters")
+    raise BadInput(f"the {what} {shown(name)} has a control character")
+
+
+@lru_cache(256)
+def parseDuration(what: str, text: str, least: float = MIN_TTL, most: float = MAX_TTL) -> float:
+    """The seconds in `30`, `90s`, `5m`, `1h30m` and the like."""
+    clean = text.strip().lower()
+    if len(clean) <= 40 and re.fullmatch(_NUMBER, clean):
+        seconds = float(clean)
+    elif len(clean) <= 40 and _DURATION.fullmatch(clean):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(clean))
+    else:
+        raise BadInput(f"{what} must be a duration such as 30, 90s, 5m or 25h, not {shown(text)}")
+    if not least <= seconds <= most:
+        raise BadInput(f"{what} must be from {least} to {most} seconds, not {shown(text)}")
+    return int(seconds) if seconds.is_integer() else seconds
+
+
+def splitAddress(address: str) -> tuple[str, int]:
+    """The host and port of `HOST:PORT` or `[IPV6]:PORT`."""
+    match = _ADDRESS.fullmatch(address)
+    if match is None or not 0 < (port := int(match[2])) < 65536:
+        raise BadInput(
+            f"address must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535, "
+            f"not {shown(address)}"
+        )
+    if match[1] is None:
+        return address.rpartition(":")[0], port
+    try:
+        ipaddress.IPv6Address(match[1])
+    except ValueError:
+        raise BadInput(f"address {shown(address)} has no IPv6 address in its brackets") from None
+    return match[1], port
+
+
+def checkToken(token: str) -> str:
+    """`token` without the white space around it, if it can travel in a line and a header."""
+    token = token.strip()
+    if not re.fullmatch("[ -~]{1,1024}", token):
+        raise BadInput("a token must be one line of 1 to 1024 printable ASCII characters")
+    return token
