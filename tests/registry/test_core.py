@@ -1,0 +1,233 @@
+import random
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from heartbeat_tw._registry.backend import Full
+from heartbeat_tw._wire.record import Change
+from heartbeat_tw._wire.values import BadInput
+from tests.registry.support import Rig
+
+
+class CoreCase(SynchronousTestCase):
+    def setUp(self):
+        self.rig = Rig(retention=100)
+        self.registry = self.rig.registry
+        self.rig.advance(60)  # past the grace that follows a start
+
+
+class StateTests(CoreCase):
+    def test_silenceGivesStaleThenDownThenForgotten(self):
+        self.rig.beat("a", ttl=30, stale=20)
+        for seconds, state in (19, "up"), (1, "stale"), (9, "stale"), (1, "down"), (99, "down"):
+            self.rig.advance(seconds)
+            self.assertEqual(self.rig.state("a"), state)
+        self.rig.advance(1)
+        self.assertEqual(self.rig.history("a"), ["up", "stale", "down", "forgotten"])
+        self.assertEqual((self.registry.roster.services, self.rig.clock.calls), ({}, []))
+
+    def test_steadyBeatsMakeNoEvents(self):
+        for _ in range(10):
+            self.rig.beat("a")
+            self.rig.advance(29)
+        self.assertEqual(self.rig.history("a"), ["up"])
+
+    def test_aShorterTtlTakesEffectAtOnce(self):
+        for session in (None, self.rig.connect()):
+            self.rig.beat("a", session, ttl="1d")
+            self.rig.beat("a", session, ttl=2)
+            self.rig.advance(2)
+            self.assertEqual(self.rig.state("a"), "down")
+
+    def test_leavingIsNoAlarm(self):
+        self.rig.beat("a")
+        self.registry.leave("web", "a")
+        self.rig.advance(60)
+        self.assertEqual(self.rig.history("a"), ["up", "left"])
+
+    def test_aRefusedBeatChangesNothing(self):
+        self.rig.beat("a", ttl=10)
+        self.rig.advance(9)
+        self.assertRaises(BadInput, self.rig.beat, "a", stale=10)
+        self.rig.advance(1)
+        self.assertEqual(self.rig.history("a"), ["up", "down"])
+
+    def test_limitsRefuseOnlyNewcomers(self):
+        self.registry.maxMembers, self.registry.maxServices = 2, 1
+        member = self.rig.beat("a")
+        error = self.assertRaises(Full, self.registry.beat, "db", "a", Change())
+        self.assertIn("1 services", str(error))
+        self.rig.beat("b")
+        self.assertIn("2 members", str(self.assertRaises(Full, self.rig.beat, "c")))
+        self.assertIs(self.rig.beat("a", zone="x"), member)
+
+
+class SessionTests(CoreCase):
+    def test_onePingAndOneTimerServeAllMembers(self):
+        session = self.rig.connect()
+        for n in range(1000):
+            self.rig.beat(str(n), session, ttl=5 + n)
+        self.rig.advance(2000, [session], every=4)
+        self.assertEqual(self.rig.timer.stats().pending, 1)
+        self.assertEqual(self.registry.roster.services["web"].counts["up"], 1000)
+        self.rig.advance(10)
+        self.assertEqual(self.registry.roster.services["web"].counts["down"], 6)
+        self.registry.ping(session)
+        self.assertEqual(self.rig.history("0"), ["up", "down", "up"])
+        self.assertEqual(self.rig.timer.stats().pending, 1)
+
+    def test_aBeatSpeaksForItsOwnMemberOnly(self):
+        session = self.rig.connect()
+        self.rig.beat("quiet", session)
+        for _ in range(4):
+            self.rig.beat("busy", session)
+            self.rig.advance(10)
+        self.assertEqual((self.rig.state("quiet"), self.rig.history("busy")), ("down", ["up"]))
+
+    def test_closingMakesStaleAndKeepsTheDeadline(self):
+        session = self.rig.connect()
+        self.rig.beat("a", session)
+        self.rig.advance(50, [session])
+        self.rig.advance(10)
+        self.registry.close(session)
+        self.rig.advance(19)
+        self.assertEqual(self.rig.state("a"), "stale")
+        self.rig.advance(1)
+        self.assertEqual(self.rig.state("a"), "down")
+
+    def test_theOldConnectionCannotHarmAMemberThatReconnected(self):
+        old, new = self.rig.connect(), self.rig.connect()
+        self.rig.beat("a", old)
+        self.rig.beat("a", new)
+        self.registry.leave("web", "a", old)
+        self.registry.close(old)
+        self.rig.advance(100, [new])
+        self.assertEqual(self.rig.history("a"), ["up"])
+
+
+class ConflictTests(CoreCase):
+    def seen(self):
+        member = self.rig.member("a")
+        return member.state, member.record.address, member.conflict
+
+    def twoConnections(self):
+        one, two = self.rig.connect(), self.rig.connect()
+        self.rig.beat("a", one, address="one:1")
+        self.rig.beat("a", two, address="two:1")
+        self.rig.advance(100, [one, two], every=10)
+        self.assertEqual(self.seen(), ("up", "two:1", True))
+        self.assertEqual(len(self.rig.events()), 3)
+        return one, two
+
+    def test_theSurvivorTakesOverFromAHolderThatCloses(self):
+        one, two = self.twoConnections()
+        self.registry.close(two)
+        self.rig.advance(100, [one], every=10)
+        self.assertEqual(self.seen(), ("up", "one:1", False))
+        self.assertEqual(set(self.rig.history("a")), {"up"})
+
+    def test_theSurvivorTakesOverFromAHolderThatFreezesOrLeaves(self):
+        one, two = self.twoConnections()
+        self.rig.advance(100, [one], every=10)
+        self.assertEqual(self.seen(), ("up", "one:1", False))
+        self.rig.advance(10, [one, two], every=10)
+        self.assertEqual(self.seen(), ("up", "one:1", True))
+        self.registry.leave("web", "a", one)
+        self.assertEqual(self.seen(), ("up", "two:1", False))
+        self.assertEqual(set(self.rig.history("a")), {"up"})
+
+    def test_aConflictEndsWhenTheRivalDoes(self):
+        _, two = self.twoConnections()
+        self.rig.advance(30, [two], every=10)
+        self.assertEqual(self.seen(), ("up", "two:1", False))
+
+    def test_aRivalOfUnknownHealthIsAskedToRegisterAgain(self):
+        old, new = self.rig.connect(), self.rig.connect()
+        self.rig.beat("a", old)
+        self.rig.beat("a", new)
+        self.registry.leave("web", "a", new)
+        self.assertEqual((self.rig.state("a"), self.rig.hungUp), (None, [old]))
+
+    def test_alternatingBeatsDoNotFlap(self):
+        for id, sessions in ("a", (None, None)), ("b", (self.rig.connect(), self.rig.connect())):
+            for _ in range(20):
+                for session, address in zip(sessions, ("one:1", "two:1"), strict=True):
+                    self.rig.beat(id, session, address=address)
+                    self.rig.advance(5)
+            self.assertEqual(self.rig.history(id), ["up"] * 3)
+            self.assertTrue(self.rig.member(id).conflict)
+
+    def test_aMoveIsNoConflict(self):
+        self.rig.beat("a", address="one:1")
+        self.rig.beat("a", address="two:1")
+        self.assertEqual(self.seen(), ("up", "two:1", False))
+
+
+class StallTests(CoreCase):
+    def test_aStallOfThreeTtlsBuriesOnlyTheSilent(self):
+        session = self.rig.connect()
+        self.rig.beat("line", session, stale=20)
+        self.rig.beat("http")
+        self.rig.beat("dead")
+        self.rig.advance(10)
+        self.rig.stall(90)
+        self.rig.advance(19)
+        self.registry.ping(session)
+        self.rig.beat("http")
+        self.assertEqual(len(self.rig.events()), 3)
+        self.rig.advance(11)
+        self.assertEqual([(e.id, e.state) for e in self.rig.events()[3:]], [("dead", "down")])
+
+    def test_aStallRevivesNobody(self):
+        session = self.rig.connect()
+        self.rig.beat("a", session)
+        self.rig.advance(30)
+        self.rig.stall(40)
+        self.registry.close(session)
+        self.assertEqual(self.rig.history("a"), ["up", "down"])
+
+    def test_shortStallsDoNotKeepTheDeadForEver(self):
+        self.rig.beat("a")
+        for _ in range(15):
+            self.rig.stall(1)
+            self.rig.advance(3)
+        self.assertEqual(self.rig.state("a"), "down")
+
+
+class ModelTests(CoreCase):
+    def test_statesMatchANaiveModel(self):
+        """Whatever mix of own timers and covering sessions is in play."""
+        rng, rig = random.Random(7), self.rig
+        sessions, model = [rig.connect() for _ in range(3)], {}
+        for _ in range(6000):
+            now, roll, n = rig.clock.seconds(), rng.random(), rng.randrange(3)
+            id = f"{n}-{rng.randrange(4)}"  # always on the same client, so never in conflict
+            if roll < 0.2:
+                session, ttl = rng.choice([None, sessions[n]]), rng.choice([4, 9, 70])
+                stale = rng.choice([0, 3])
+                rig.beat(id, session, ttl=ttl, stale=stale)
+                tie = model.get(id, {}).get("tie")
+                tie = session or (tie if tie and tie.open else None)
+                model[id] = {"heard": now, "ttl": ttl, "stale": stale, "tie": tie}
+            elif roll < 0.5:
+                self.registry.ping(sessions[n])
+                for facts in model.values():
+                    facts["heard"] = now if facts["tie"] is sessions[n] else facts["heard"]
+            elif roll < 0.53:
+                self.registry.close(sessions[n])
+                sessions[n] = rig.connect()
+            elif roll < 0.56:
+                self.registry.leave("web", id)
+                model.pop(id, None)
+            else:
+                rig.advance(rng.choice([1, 1, 2, 8]))
+            for id, facts in list(model.items()):
+                silent, state = rig.clock.seconds() - facts["heard"], "up"
+                if silent >= facts["ttl"] + 100:
+                    state = None
+                    del model[id]
+                elif silent >= facts["ttl"]:
+                    state = "down"
+                elif 0 < facts["stale"] <= silent or (facts["tie"] and not facts["tie"].open):
+                    state = "stale"
+                self.assertEqual(rig.state(id), state)
+            self.assertEqual(self.registry.roster.size, len(model))
