@@ -1,0 +1,1 @@
+"""`twistd heartbeat`: options, listeners and all the I/O around the registry."""
