@@ -20,8 +20,8 @@ from zope.interface import implementer
 
 from heartbeat_tw._timer.alarm import STALL, alarmFor
 from heartbeat_tw._timer.call import (
-    WheelCall,
     Packed,
+    WheelCall,
     append,
     asSeconds,
     members,
@@ -139,10 +139,12 @@ class HashedWheelTimer:
         except (TypeError, ValueError, OverflowError):
             delay = asSeconds("delay", delay)
             deadline, head = now + delay, None
-        if head is None or not deadline > now:
+        if not deadline > now:
             if not delay >= 0:
                 raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
             head = self._listFor(deadline, now)
+        elif head is None:
+            head = self._slots.listFor(deadline, now)
         call = WheelCall()
         call._wheel = self
         call._deadline = deadline
