@@ -4,7 +4,7 @@ import gc
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import psutil
@@ -103,12 +103,12 @@ def pauses(name: str, count: int) -> dict[str, float]:
     """
     peer = PEERS[name]()
     fired = _countdown(peer, count * 2 // 5)
-    due = time.monotonic() + 0.5 + count * 8e-6  # after the slowest peer has got through the script
+    due = time.monotonic() + 1 + count * 10e-6  # after the slowest peer is through the script
     now = time.thread_time
     longest = {"turn": 0.0, "collection": 0.0}
     turnStarted = collectionStarted = 0.0
 
-    def script() -> Iterator[None]:
+    def script() -> Generator[None, None, None]:
         batches = []
         for _ in range(count // BATCH):
             delay = due - time.monotonic()
@@ -139,8 +139,11 @@ def pauses(name: str, count: int) -> dict[str, float]:
 
     def step() -> None:
         endTurn()
-        next(steps, None)
-        peer.soon(step)
+        if steps.gi_frame and time.monotonic() > due - 0.1:
+            peer.stop()
+        else:
+            next(steps, None)
+            peer.soon(step)
 
     steps = script()
     gc.callbacks.append(collecting)
@@ -148,4 +151,6 @@ def pauses(name: str, count: int) -> dict[str, float]:
     turnStarted = now()
     peer.run()
     endTurn()
+    if steps.gi_frame:
+        raise RuntimeError("the timers came due before they were set up: the machine is too busy")
     return {key: seconds * 1000 for key, seconds in longest.items()}
