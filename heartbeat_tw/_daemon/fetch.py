@@ -25,5 +25,5 @@ class _QuietPool(HTTPConnectionPool):
 
 
 def quietClient(reactor: Any, policy: IPolicyForHTTPS | None = None) -> HTTPClient:
-    pool = _QuietPool(reactor, persistent=False)
+    pool = _QuietPool(reactor, persistent=False)  # type: ignore[no-untyped-call]
     return HTTPClient(Agent(reactor, policy or BrowserLikePolicyForHTTPS(), pool=pool))

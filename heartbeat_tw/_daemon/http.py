@@ -121,7 +121,7 @@ class Channel(IdleStateProtocol, http.HTTPChannel):
     transport: Any
 
     def __init__(self, timer: HashedWheelTimer, handle: Callable[[Request], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.idleTimer = self._timer = timer
         self.handle = handle
 
@@ -131,7 +131,7 @@ class Channel(IdleStateProtocol, http.HTTPChannel):
     def lineReceived(self, line: bytes) -> None:
         if not self.requests and not line.isascii():  # curl sends a query as it was typed
             line = quote_from_bytes(line, punctuation + " ").encode()
-        super().lineReceived(line)
+        super().lineReceived(line)  # type: ignore[no-untyped-call]
 
     def lineLengthExceeded(self, line: bytes) -> None:
         self.refuse(431, f"the request line or a header is longer than {self.MAX_LENGTH} bytes")

@@ -47,8 +47,9 @@ class LineServer(IdleStateProtocol, Protocol):
         self._replies: deque[bytes | Commit] = deque()
         self._patience: float = PATIENCE
         self._authDue: IDelayedCall | None = None
+        self._readDue: IDelayedCall | None = None
         self._awaited: Commit | None = None
-        self._quick = self._working = self._unread = self._ending = self._paused = False
+        self._quick = self._working = self._ending = self._paused = False
 
     def connectionMade(self) -> None:
         self._direct = isinstance(self.transport, tcp.Connection)
@@ -99,7 +100,7 @@ class LineServer(IdleStateProtocol, Protocol):
         self._quick = self._quick and self._cutter.betweenLines()
 
     def _backedUp(self) -> bool:
-        return self._unread or len(self._replies) > _MAX_UNACKNOWLEDGED
+        return self._readDue is not None or len(self._replies) > _MAX_UNACKNOWLEDGED
 
     def _canWork(self) -> bool:
         return bool(self._lines) and not self._backedUp()
@@ -156,13 +157,9 @@ class LineServer(IdleStateProtocol, Protocol):
     def _authenticate(self, token: str) -> bytes:
         if self._access.token and not self._access.accepts(token.encode()):
             return self._last("wrong token")
-        self._stopAuthTimer()
-        return OK
-
-    def _stopAuthTimer(self) -> None:
-        if self._authDue and self._authDue.active():
-            self._authDue.cancel()
+        _cancel(self._authDue)
         self._authDue = None
+        return OK
 
     def _last(self, reason: str) -> bytes:
         self._ending = True
@@ -182,12 +179,13 @@ class LineServer(IdleStateProtocol, Protocol):
         transport.write(data)
 
     def pauseProducing(self) -> None:
-        self._unread, self._quick = True, False
-        self.setIdleTimes(reader=PATIENCE)
+        self._quick = False
+        if self._readDue is None:
+            self._readDue = self._registry.timer.callLater(PATIENCE, self._hangUp)
 
     def resumeProducing(self) -> None:
-        self._unread = False
-        self.setIdleTimes(reader=self._patience)
+        _cancel(self._readDue)
+        self._readDue = None
         self._settle()
 
     def stopProducing(self) -> None:
@@ -208,6 +206,7 @@ class LineServer(IdleStateProtocol, Protocol):
             self._end()
             self.transport.unregisterProducer()
             self.transport.loseConnection()
+            self.setIdleTimes(reader=1)  # The mixin sees a close through when it next looks.
 
     def connectionLost(self, reason: object = None) -> None:
         self._end()
@@ -215,7 +214,8 @@ class LineServer(IdleStateProtocol, Protocol):
     def _end(self) -> None:
         self._ending, self._quick = True, False
         self._lines.clear()
-        self._stopAuthTimer()
+        _cancel(self._authDue)
+        _cancel(self._readDue)
         if self._session.open:
             self._registry.close(self._session)
 
@@ -232,3 +232,8 @@ class LineServerFactory(ServerFactory[LineServer]):
 
     def buildProtocol(self, addr: object) -> LineServer:
         return LineServer(self._registry, self._access)
+
+
+def _cancel(call: IDelayedCall | None) -> None:
+    if call is not None and call.active():
+        call.cancel()

@@ -30,7 +30,7 @@ class Options(usage.Options):
     optFlags = (("allow-anonymous", None, "Serve beyond loopback with no token."),)
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self["webhooks"] = []
         self["token"] = self["credentials"] = None
 

@@ -82,7 +82,7 @@ class Daemon(Service):
     def startService(self) -> None:
         if not self._ports:  # twist skips the privileged step
             self.privilegedStartService()
-        super().startService()
+        super().startService()  # type: ignore[no-untyped-call]
         outbox = Outbox(hook.key for hook in self._hooks)
         backend = self._backend(outbox)
         backend.onStatus = self._api.watchers.statusChanged
@@ -116,7 +116,7 @@ class Daemon(Service):
         return Store(self.registry, outbox, options["state"], deferToThread)
 
     def stopService(self) -> Deferred[Any]:
-        super().stopService()
+        super().stopService()  # type: ignore[no-untyped-call]
         for hook in self._hooks:
             hook.stop()
         gc.freeze()  # Exit need not wait for the collector to visit every member.

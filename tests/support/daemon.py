@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 from treq.client import HTTPClient
 from twisted.internet import reactor
@@ -90,6 +91,7 @@ class Daemon:
         self.endpoint = f"tcp:127.0.0.1:{self.linePort}"
         self.url = f"http://127.0.0.1:{self.httpPort}"
         self.token = token
+        self.wrapper = ()
         self.flags = [
             *("--listen", f"tcp:{self.linePort}:interface=127.0.0.1"),
             *("--http", f"tcp:{self.httpPort}:interface=127.0.0.1"),
@@ -102,10 +104,8 @@ class Daemon:
 
     def spawn(self, twistd=("-n", "--pidfile="), **popen):
         environment = {**os.environ, "PYTHONUTF8": "1"}
-        arguments = (*TWISTD, *twistd, "heartbeat", *self.flags)
-        self.child = Child.python(
-            self.case, *arguments, cwd=self.directory, env=environment, **popen
-        )
+        arguments = (*self.wrapper, sys.executable, *TWISTD, *twistd, "heartbeat", *self.flags)
+        self.child = Child(self.case, *arguments, cwd=self.directory, env=environment, **popen)
         return self.child
 
     async def start(self, **popen):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,9 @@ from pathlib import Path
 from twisted.internet import reactor, task
 from twisted.internet.defer import maybeDeferred
 from twisted.trial.unittest import SkipTest
+
+from tests.support.ports import freePort as freePort
+from tests.support.ports import listening as listening
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -38,17 +40,6 @@ async def eventually(check, timeout=20.0, what=None):
             raise AssertionError(f"not within {timeout} s: {what or check}")
         await sleep(0.02)
     return result
-
-
-def freePort():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def scratch(case):
