@@ -48,7 +48,7 @@ class Event:
 
 def alarming(previous: str | None, state: str) -> bool:
     """Whether people are told of this change: a death or a recovery."""
-    return previous not in (None, DOWN) if state == DOWN else (previous, state) == (DOWN, UP)
+    return previous != DOWN if state == DOWN else (previous, state) == (DOWN, UP)
 
 
 class EventLog:
@@ -83,7 +83,7 @@ class EventLog:
             del self._events[oldest]
         if previous != event.state:
             self.transitions[event.state] += 1
-            if previous and self.onAlarm and alarming(previous, event.state):
+            if self.onAlarm and alarming(previous, event.state):
                 self.onAlarm(event)
         if self._telling is None:
             self._telling = self._clock.callLater(0, self._tell)
