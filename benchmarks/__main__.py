@@ -6,7 +6,7 @@ import re
 import sys
 import time
 
-from benchmarks.harness import ROOT, Table
+from benchmarks.harness import ROOT, Chart, Table
 
 PAGE = ROOT / "docs" / "performance.md"
 
@@ -37,6 +37,10 @@ def main() -> None:
         print(f"[{number}/{len(names)}] {name}", file=sys.stderr, flush=True)
         started = time.monotonic()
         for table in importlib.import_module(f"benchmarks.bench_{name}").run(options.quick):
+            if isinstance(table, Chart):
+                if options.write:
+                    table.draw()
+                continue
             print(f"\n{table.name}\n\n{table.markdown()}", flush=True)
             if options.write:
                 publish(table)

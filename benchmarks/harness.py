@@ -25,6 +25,30 @@ class Table:
         return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
+@dataclass
+class Chart:
+    """Lines, each a list of (x, y) under its label, for docs/`name`.png."""
+
+    name: str
+    x: str
+    y: str
+    lines: dict[str, Sequence[tuple[float, float]]]
+    logarithmic: bool = False
+
+    def draw(self) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 3.2), layout="constrained")
+        axes = figure.subplots()
+        for label, points in self.lines.items():
+            axes.plot(*zip(*points, strict=True), label=label, marker=".")
+        axes.set(xlabel=self.x, ylabel=self.y, xscale="log" if self.logarithmic else "linear")
+        axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(frameon=False, loc="outside upper center", ncols=len(self.lines))
+        figure.savefig(ROOT / "docs" / f"{self.name}.png", dpi=110)
+
+
 def progress(text: str) -> None:
     print(f"  {text}", file=sys.stderr, flush=True)
 
