@@ -60,8 +60,8 @@ def _life(peer: Any, count: int, name: str) -> dict[str, float]:
     result["postpone"] = statistics.mean(
         _timed(peer, count, lambda: peer.move(calls, delays)) for _ in range(rounds)
     )
-    # The reactor searches its heap for each of these, so it gets few.
-    step = max(1, count // 20) if name == "reactor" else 10
+    # These take the reactor and txaio very long, so they get a smaller sample.
+    step = count // {"reactor": 20, "txaio": 100}.get(name, count // 10)
     some = calls[::step]
     sooner = [delay - 10 for delay in delays[::step]]
     result["sooner"] = _timed(peer, len(some), lambda: peer.move(some, sooner))
