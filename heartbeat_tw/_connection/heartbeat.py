@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 from heartbeat_tw._connection.detectors import MissedPings
 from heartbeat_tw._connection.idle import IdleStateProtocol
 from heartbeat_tw._connection.patching import Interception
-from heartbeat_tw._connection.settings import checkSeconds
+from heartbeat_tw._connection.settings import SHORTEST, checkSeconds
 from heartbeat_tw._connection.watch import Watch
 from heartbeat_tw.interfaces import IFailureDetector
 
@@ -226,7 +226,7 @@ class HeartbeatProtocol(IdleStateProtocol):
         interval = self.pingInterval
         try:
             self.failureDetector.check(interval)
-            sound = 0.001 <= interval < inf
+            sound = SHORTEST <= interval < inf
         except (AttributeError, TypeError):
             sound = False
         if not sound:
@@ -266,8 +266,9 @@ class HeartbeatProtocol(IdleStateProtocol):
     def _nextChore(self, watch: Watch) -> float:
         pulse, interval, heard = self._pulse, self.pingInterval, watch.lastRead
         assert pulse is not None
-        if heard < pulse.firstPing:  # each unanswered ping gets its whole interval
-            return pulse.lastPing + interval
+        if heard < pulse.firstPing:
+            # Look again at the usual time, but give a ping that is still unanswered its interval.
+            return pulse.nextPing if pulse.nextPing > watch.now() else pulse.lastPing + interval
         both = min(heard, watch.lastWrite)
         if both > pulse.lastPing + interval / 10:  # more than the last ping and its answer
             return both + interval

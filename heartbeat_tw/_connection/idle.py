@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
-from functools import wraps
+from functools import partial, wraps
 from math import inf
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,7 +12,7 @@ from twisted.internet.defer import maybeDeferred
 from twisted.logger import Logger
 
 from heartbeat_tw._connection.keepalive import TCPKeepalive
-from heartbeat_tw._connection.settings import SHORTEST, checkIdleTime, checkSeconds
+from heartbeat_tw._connection.settings import SHORTEST, checkIdleTime, checkOptional, checkSeconds
 from heartbeat_tw._connection.taps import tap
 from heartbeat_tw._connection.watch import Watch
 from heartbeat_tw._timer import HashedWheelTimer, sharedTimer
@@ -69,6 +69,8 @@ def _watching(connect: Callable[[Any, Any], Any]) -> Callable[[Any, Any], None]:
                 connect(self, transport)
                 return
             watch.end()
+        if not hasattr(self, "dataReceived"):
+            raise TypeError(f"{type(self).__name__} needs a protocol, such as Protocol, as a base")
         # Tap first and start afterwards: connectionMade may pause, close or change the settings.
         self._idleWatch = watch = tap(self, transport)
         try:
@@ -87,15 +89,7 @@ def _watching(connect: Callable[[Any, Any], Any]) -> Callable[[Any, Any], None]:
 
 
 def _inherited(cls: type[Any]) -> Callable[[Any, Any], Any]:
-    def connect(self: Any, transport: Any) -> None:
-        try:
-            makeConnection = super(cls, self).makeConnection
-        except AttributeError:
-            name = type(self).__name__
-            raise TypeError(f"{name} needs a protocol, such as Protocol, among its bases") from None
-        makeConnection(transport)
-
-    return connect
+    return lambda self, transport: super(cls, self).makeConnection(transport)
 
 
 class IdleStateProtocol:
@@ -134,6 +128,8 @@ class IdleStateProtocol:
         "writerIdleTime": checkIdleTime,
         "allIdleTime": checkIdleTime,
         "closeGrace": lambda name, value: checkSeconds(name, value, least=0),
+        "idleTimer": partial(checkOptional, HashedWheelTimer),
+        "tcpKeepalive": partial(checkOptional, TCPKeepalive),
     }
 
     makeConnection: Any
@@ -224,28 +220,29 @@ class IdleStateProtocol:
     # What a Watch asks of its listener
 
     def _startWatch(self, watch: Watch, delay: float = inf) -> None:
-        reader, writer, all = self.readerIdleTime, self.writerIdleTime, self.allIdleTime
-        try:  # runs for every connection, so the full checks are left until something is amiss
-            if reader and not reader >= delay:
-                delay = reader
-            if writer and not writer >= delay:
-                delay = writer
-            if all and not all >= delay:
-                delay = all
-            sound = delay >= SHORTEST and self.closeGrace >= 0
-        except TypeError:
-            sound = False
-        if not sound or reader != reader or writer != writer:
+        # This runs for every connection, so the full checks wait until something is amiss.
+        try:
+            for period in self.readerIdleTime, self.writerIdleTime, self.allIdleTime:
+                if period:
+                    if not period >= SHORTEST:
+                        raise ValueError(period)
+                    if period < delay:
+                        delay = period
+            if not self.closeGrace >= 0:
+                raise ValueError(self.closeGrace)
+            if self.tcpKeepalive is not None:
+                self.tcpKeepalive.apply(watch.wire)
+            watch.start(self.idleTimer or sharedTimer(), delay)
+        except (AttributeError, TypeError, ValueError):
             self._checkSettings()
-        if self.tcpKeepalive is not None:
-            self.tcpKeepalive.apply(watch.wire)
-        watch.start(self.idleTimer or sharedTimer(), delay)
+            raise
 
     def _checkSettings(self) -> None:
         for name, check in self._settingChecks.items():
             check(f"{type(self).__name__}.{name}", getattr(self, name))
 
     def _watchEnded(self, watch: Watch) -> None:
+        self._idleWatch = None
         if self._idleRounds is not None:
             self._idleRounds = None
 

@@ -14,12 +14,13 @@ from math import inf
 from typing import Any, NamedTuple
 
 LARGE = 32768  # bytes; where the kernel cannot say why data waits, this much is a backlog
+TIMEOUTS = 5  # this many retransmissions in a row, 6 s or more, are not just a lost packet
 
 
 class TCPInfo(NamedTuple):
     """What matters here of Linux's `struct tcp_info`."""
 
-    retransmits: int
+    timeouts: int  # in a row
     segmentSize: int
     unackedSegments: int
     msSinceDataSent: int
@@ -29,7 +30,7 @@ class TCPInfo(NamedTuple):
     usAwaitingRoom: int
 
 
-_TCP_INFO = struct.Struct("=2xB13xI4xI16xI8xI60xQ16xI28xQ")
+_TCP_INFO = struct.Struct("=4xB11xI4xI16xI8xI60xQ16xI28xQ")
 
 
 def _tcpInfo(sock: socket.socket | None) -> TCPInfo | None:
@@ -61,7 +62,7 @@ class Outflow:
 
     @ivar backlog: Data is waiting for the peer, or the path to it, to make room.
     @ivar pending: Something is undelivered, be it only in flight.
-    @ivar retrying: The kernel is sending again what was not acknowledged.
+    @ivar stuck: The peer has no room, or has long acknowledged nothing.
     @ivar moved: Something was delivered since the previous sample.
     @ivar drained: A backlog moved since the previous sample, or may have.
     @ivar heldFor: Seconds since the previous sample for which data waited on the peer's reading.
@@ -77,12 +78,12 @@ class Outflow:
         "heldFor",
         "moved",
         "pending",
-        "retrying",
         "stillFor",
+        "stuck",
     )
 
     def __init__(self) -> None:
-        self.backlog = self.pending = self.retrying = self.moved = self.drained = False
+        self.backlog = self.pending = self.stuck = self.moved = self.drained = False
         self.heldFor = self.stillFor = 0.0
         self._buffer: bytes | None = None
         self._position: float = -inf
@@ -99,7 +100,7 @@ class Outflow:
             waiting = unsent > 0 and (unsent >= info.segmentSize or not unacked)
             self.backlog = refused or waiting
             self.pending = bool(refused or fresh or unsent or unacked)
-            self.retrying = info.retransmits > 0
+            self.stuck = (self.backlog and not unacked) or info.timeouts >= TIMEOUTS
             self._position = info.bytesAcked
             self.moved = self._position > before
             self.stillFor = max(info.msSinceDataSent, info.msSinceAck) / 1e3
@@ -108,7 +109,7 @@ class Outflow:
             self.drained = self.moved and (hadBacklog or self.backlog)
         else:
             queued = _queued(sock)
-            self.backlog = refused or fresh + queued >= LARGE
+            self.stuck = self.backlog = refused or fresh + queued >= LARGE
             self.pending = bool(refused or fresh or queued)
             # Nothing counts the bytes sent, but Twisted makes a new buffer whenever it gets on.
             self._position = offset - queued

@@ -7,34 +7,13 @@ neither fault. Each makes a reference cycle, so each is removed when the connect
 """
 
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 
-class Borrowed:
-    """A callable that was not its owner's own method, made to be called like a class's function."""
-
-    __slots__ = ("method",)
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        self.method = method
-
-    def __call__(self, owner: object, *args: object) -> Any:
-        return self.method(*args)
-
-
-def unbound(owner: object, method: Any) -> Any:
-    """`method` as a function of its owner, which unlike a bound method costs no memory to keep."""
-    if type(method) is MethodType and method.__self__ is owner:
-        return method.__func__
-    return Borrowed(method)
-
-
-def restore(owner: object, name: str, function: Any) -> None:
-    """Put back what `unbound` was given."""
-    delattr(owner, name)
-    if type(function) is Borrowed and getattr(owner, name, None) != function.method:
-        setattr(owner, name, function.method)
+def putBack(owner: object, name: str, method: object) -> None:
+    """With the stand-in deleted, set `method` again unless the class supplies it."""
+    if getattr(owner, name, None) != method:
+        setattr(owner, name, method)
 
 
 class Interception:
@@ -58,4 +37,5 @@ class Interception:
         """Step out; or, if something now stands in front of this, pass calls straight on."""
         self._hook = None
         if getattr(self._owner, self._name) is self:
-            restore(self._owner, self._name, Borrowed(self._original))
+            delattr(self._owner, self._name)
+            putBack(self._owner, self._name, self._original)

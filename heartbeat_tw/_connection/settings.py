@@ -17,6 +17,11 @@ def checkIdleTime(name: str, value: object) -> None:
         checkSeconds(name, value)
 
 
+def checkOptional(kind: type, name: str, value: object) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__} or None, not {value!r}")
+
+
 def checkWhole(name: str, value: object, most: int) -> None:
     if not isinstance(value, int) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}")

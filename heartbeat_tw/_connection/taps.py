@@ -8,12 +8,13 @@ every connection, so they are flat, and load callables into locals, which CPytho
 from __future__ import annotations
 
 from collections.abc import Iterable
+from types import MethodType
 from typing import Any
 
 from twisted.internet.abstract import FileDescriptor
 from twisted.protocols.policies import ProtocolWrapper
 
-from heartbeat_tw._connection.patching import Interception, restore, unbound
+from heartbeat_tw._connection.patching import Interception
 from heartbeat_tw._connection.watch import Watch
 
 
@@ -28,11 +29,7 @@ def tap(listener: Any, transport: Any) -> Watch:
     watch.wire = wire
     watch.now = float
     watch.call = watch._notes = None
-    watch._write = unbound(wire, wire.write)
-    watch._writeSequence = unbound(wire, wire.writeSequence)
-    wire.write = watch.write
-    wire.writeSequence = watch.writeSequence
-    watch.tapReading()
+    watch.tap(wire)
     return watch
 
 
@@ -56,9 +53,16 @@ class WritingWatch(Watch):
         self.lastWrite = now()
         return writeSequence(self.wire, data)
 
-    def untapWriting(self) -> None:
-        restore(self.wire, "write", self._write)
-        restore(self.wire, "writeSequence", self._writeSequence)
+    def borrow(self, owner: object, name: str) -> Any:
+        """
+        A method that is about to be tapped, as a function of its owner: unlike a bound method, that
+        costs no memory to keep. One that was set on the instance is put back at the end.
+        """
+        method = getattr(owner, name)
+        if type(method) is MethodType and method.__self__ is owner:
+            return method.__func__
+        self.notes.borrowed.append((owner, name, method))
+        return lambda owner, *args: method(*args)
 
 
 class DescriptorWatch(WritingWatch):
@@ -72,12 +76,23 @@ class DescriptorWatch(WritingWatch):
     hasDescriptor = True
     resumeMethod = "startReading"
 
-    def tapReading(self) -> None:
-        wire = self.wire
-        self._read = unbound(wire, wire.doRead)
-        self._pause = unbound(wire, wire.stopReading)
+    def tap(self, wire: Any) -> None:
+        a, b, c, d = wire.doRead, wire.stopReading, wire.write, wire.writeSequence
+        try:  # what borrow() would find for nearly every socket, without four calls
+            untouched = wire is a.__self__ is b.__self__ is c.__self__ is d.__self__
+            self._read, self._pause = a.__func__, b.__func__
+            self._write, self._writeSequence = c.__func__, d.__func__
+        except AttributeError:
+            untouched = False
+        if not untouched:
+            self._read, self._pause, self._write, self._writeSequence = [
+                self.borrow(wire, name)
+                for name in ("doRead", "stopReading", "write", "writeSequence")
+            ]
         wire.doRead = self.doRead
         wire.stopReading = self.stopReading
+        wire.write = self.write
+        wire.writeSequence = self.writeSequence
 
     def doRead(self) -> Any:
         now, read = self.now, self._read
@@ -97,9 +112,8 @@ class DescriptorWatch(WritingWatch):
             self.paused()
 
     def end(self) -> None:
-        self.untapWriting()
-        restore(self.wire, "doRead", self._read)
-        restore(self.wire, "stopReading", self._pause)
+        wire = self.wire
+        del wire.doRead, wire.stopReading, wire.write, wire.writeSequence
         Watch.end(self)
 
 
@@ -108,17 +122,19 @@ class ProtocolWatch(WritingWatch):
 
     __slots__ = ("_lost", "_receiver")
 
-    def tapReading(self) -> None:
-        wire = self.wire
+    def tap(self, wire: Any) -> None:
         protocol: Any = self.listener
         self._receiver = self._currentReceiver()
-        self._read = unbound(protocol, protocol.dataReceived)
-        self._lost = unbound(protocol, protocol.connectionLost)
+        self._read = self.borrow(protocol, "dataReceived")
+        self._lost = self.borrow(protocol, "connectionLost")
+        self._write = self.borrow(wire, "write")
+        self._writeSequence = self.borrow(wire, "writeSequence")
         protocol.dataReceived = self.dataReceived
         protocol.connectionLost = self.connectionLost
-        self._pause = None
+        wire.write = self.write
+        wire.writeSequence = self.writeSequence
         if hasattr(wire, "pauseProducing"):
-            self._pause = unbound(wire, wire.pauseProducing)
+            self._pause = self.borrow(wire, "pauseProducing")
             wire.pauseProducing = self.pauseProducing
 
     def dataReceived(self, data: bytes) -> Any:
@@ -133,17 +149,16 @@ class ProtocolWatch(WritingWatch):
             self.paused()
 
     def connectionLost(self, *args: object, **kwargs: object) -> Any:
-        lost = self._lost
-        if self.listener._idleWatch is self:
-            self.end()
-        return lost(self.listener, *args, *kwargs.values())
+        return self._gone(self._lost, self.listener, *args, *kwargs.values())
 
     def end(self) -> None:
-        self.untapWriting()
-        restore(self.listener, "dataReceived", self._read)
-        restore(self.listener, "connectionLost", self._lost)
-        if self._pause is not None:
-            restore(self.wire, "pauseProducing", self._pause)
+        wire = self.wire
+        protocol: Any = self.listener
+        del protocol.dataReceived, protocol.connectionLost
+        for name in "write", "writeSequence", "pauseProducing":
+            # The transport may have been handed to a protocol that has taps of its own on it.
+            if getattr(getattr(wire, name, None), "__self__", None) is self:
+                delattr(wire, name)
         Watch.end(self)
 
     def _currentReceiver(self) -> Any:
@@ -173,6 +188,8 @@ class ProtocolWatch(WritingWatch):
         return dataReceived(data)
 
     def _gone(self, connectionLost: Any, *args: object) -> Any:
-        if self.listener._idleWatch is self:
-            self.end()
-        return connectionLost(*args)
+        try:
+            return connectionLost(*args)
+        finally:  # afterwards, so that watches on one transport end in the reverse of their order
+            if self.listener._idleWatch is self:
+                self.end()

@@ -19,7 +19,7 @@ from twisted.internet.interfaces import IDelayedCall
 
 from heartbeat_tw._connection.closing import Closer
 from heartbeat_tw._connection.outflow import Outflow
-from heartbeat_tw._connection.patching import Interception
+from heartbeat_tw._connection.patching import Interception, putBack
 from heartbeat_tw._timer import HashedWheelTimer
 
 if TYPE_CHECKING:
@@ -29,9 +29,10 @@ if TYPE_CHECKING:
 class Notes:
     """What a watch has to remember only once something unusual has happened."""
 
-    __slots__ = ("closing", "excusedAt", "interceptions", "outflow", "pausedAt")
+    __slots__ = ("borrowed", "closing", "excusedAt", "interceptions", "outflow", "pausedAt")
 
     def __init__(self) -> None:
+        self.borrowed: list[tuple[object, str, object]] = []
         self.closing = False
         self.excusedAt = -inf
         self.interceptions: dict[str, Interception] = {}
@@ -93,7 +94,8 @@ class Watch:
             interceptions = self._notes.interceptions
             while interceptions:
                 interceptions.popitem()[1].undo()
-        self.listener._idleWatch = None
+            for borrowed in self._notes.borrowed:
+                putBack(*borrowed)
         self.listener._watchEnded(self)
 
     @property
@@ -168,12 +170,16 @@ class Watch:
             self.intercept(self.wire, self.resumeMethod, self._resumed)
 
     def _resumed(self, resume: Callable[[], object]) -> object:
-        notes = self.notes
-        pausedAt, notes.pausedAt = notes.pausedAt, None
-        if pausedAt is not None and self.started:
-            now = self.now()
-            self.listener._excuse(self, now - max(pausedAt, self.lastRead), now)
+        if self.started:
+            self._excusePause()
+        self.notes.pausedAt = None
         return resume()
+
+    def _excusePause(self) -> None:
+        notes = self._notes
+        if notes is not None and notes.pausedAt is not None:
+            since, notes.pausedAt = max(notes.pausedAt, self.lastRead), self.now()
+            self.listener._excuse(self, notes.pausedAt - since, notes.pausedAt)
 
     def inspect(self) -> None:
         """Bring the timestamps up to date with what no tap can see."""
@@ -181,7 +187,7 @@ class Watch:
         if self.hasDescriptor:
             outflow = self.notes.outflow = self.notes.outflow or Outflow()
             outflow.sample(self.wire)
-            stuck = outflow.backlog or outflow.retrying
+            stuck = outflow.stuck
             movedAt = now - outflow.stillFor
             if outflow.drained:
                 self.lastRead = max(self.lastRead, movedAt)
@@ -189,9 +195,8 @@ class Watch:
                 self.listener._excuse(self, outflow.heldFor, movedAt)
             if outflow.drained or outflow.heldFor:
                 self.lastWrite = max(self.lastWrite, movedAt)
-        paused = self._notes is not None and self._notes.pausedAt is not None
-        if paused and not stuck and not self._disconnecting():
-            self.lastRead = now
+        if not stuck and not self._disconnecting():
+            self._excusePause()
 
     # Closing
 

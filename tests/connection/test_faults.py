@@ -1,0 +1,196 @@
+"""Frozen processes, blocked reactors, slow readers and black holes, all real."""
+
+import os
+import subprocess
+import sys
+import time
+
+from twisted.internet import endpoints, reactor
+from twisted.trial.unittest import SkipTest
+
+from heartbeat_tw import Deadline, HeartbeatTimeout, MissedPings
+from tests.connection.support import (
+    Idler,
+    Pinger,
+    Quitter,
+    RealTestCase,
+    Recorder,
+    SlowReader,
+    overEachKind,
+)
+from tests.support.real import ROOT, Child, eventually, freePort, need, sleep
+
+PEER = "-m", "tests.connection.peer"
+
+
+class FrozenPeerTests(RealTestCase):
+    async def connectToChild(self, protocol):
+        port = freePort()
+        child = Child.python(self, *PEER, "echo", "127.0.0.1", port, cwd=ROOT)
+        await child.says("listening")
+        endpoint = endpoints.TCP4ClientEndpoint(reactor, "127.0.0.1", port)
+        await endpoints.connectProtocol(endpoint, protocol)
+        self.dropAtEnd(protocol.transport)
+        await eventually(lambda: protocol.received)
+        return child
+
+    async def test_itsKernelsAcknowledgementsAreNotLife(self):
+        protocol = Pinger(pingInterval=0.2, failureDetector=Deadline(1.5))
+        child = await self.connectToChild(protocol)
+        self.repeat(0.005, protocol.transport.write, b"chatter")
+        child.freeze()
+        reason = await protocol.lost()
+        self.assertIsInstance(reason, HeartbeatTimeout)
+        self.assertTrue(1.5 <= reason.silentFor < 5, reason)
+
+    async def test_withOutputStuck(self):
+        protocol = Pinger(pingInterval=0.2, failureDetector=Deadline(1.5), closeGrace=0.3)
+        child = await self.connectToChild(protocol)
+        child.freeze()
+        protocol.transport.write(bytes(20_000_000))
+        self.assertIsInstance(await protocol.lost(), HeartbeatTimeout)
+
+    async def test_bothEndsSuspended(self):
+        """The watching end wakes first, and finds nothing to read."""
+        port = freePort()
+        echo = Child.python(self, *PEER, "echo", "127.0.0.1", port, cwd=ROOT)
+        await echo.says("listening")
+        watcher = Child.python(self, *PEER, "heartbeat", "127.0.0.1", port, cwd=ROOT)
+        await watcher.says("heard")
+        echo.freeze()
+        watcher.freeze()
+        await sleep(2.5)
+        watcher.thaw()
+        await sleep(0.3)
+        heard = watcher.output.count("heard")
+        echo.thaw()
+        await eventually(lambda: watcher.output.count("heard") > heard + 3)
+        self.assertNotIn("lost", watcher.output)
+
+
+class BlockedReactorTests(RealTestCase):
+    async def test_readsBeforeItJudges(self):
+        """A block too short to count as a stall: the timer comes up first, but data is waiting."""
+        server, client = await self.connect(Idler(), Recorder())
+        server.setIdleTimes(reader=0.05)
+
+        def block():
+            client.transport.socket.send(b"x")
+            time.sleep(0.2)
+
+        block()
+        await eventually(lambda: server.received)
+        self.assertEqual(server.events, [])
+
+    async def test_aLongBlock(self):
+        """Both ends are in this reactor, so nothing is waiting afterwards."""
+        settings = {"pingInterval": 0.2, "failureDetector": Deadline(1)}
+        server, client = await self.connect(Pinger(**settings), Pinger(**settings))
+        time.sleep(2)
+        received = server.received
+        await eventually(lambda: server.received > received + 3)
+        self.assertEqual((server.reason, client.reason), (None, None))
+
+
+class FlowControlTests(RealTestCase):
+    @overEachKind
+    async def test_aDrainingWriteIsActivity(self, kind):
+        size = 4_000_000
+        server, client = await self.connect(Idler(), SlowReader(), kind)
+        server.transport.write(bytes(size))
+        server.setIdleTimes(reader=1, writer=1, all=1)
+        await eventually(lambda: client.received > size - 600_000)
+        self.assertEqual(server.events, [])
+        await eventually(lambda: len({event.state for event in server.events}) == 3)
+
+    @overEachKind
+    async def test_aPingBehindADrainingWriteIsNotOverdue(self, kind):
+        size = 4_000_000
+
+        class Patient(Pinger):
+            def sendPing(self):
+                if self.begun:
+                    super().sendPing()
+
+        server = Patient(pingInterval=0.3, failureDetector=MissedPings(4), begun=False)
+        server.peerDead = lambda reason: server.begun and Pinger.peerDead(server, reason)
+        _, client = await self.connect(server, SlowReader(), kind)
+        client.transport.write(b"hello")
+        await eventually(lambda: server.received)
+        server.begun = True
+        server.transport.write(bytes(size))
+        await eventually(lambda: server.received > 5 or server.reason is not None)
+        self.assertEqual((client.received, server.reason), (size, None))
+        self.assertGreater(len(server.pings), 4)
+
+    async def test_aBacklogThatClearedBetweenTwoLooks(self):
+        size = 2_000_000
+        server, client = await self.connect(Idler(), SlowReader())
+        server.transport.write(bytes(size))
+        server.setIdleTimes(reader=2.5)
+        started = time.monotonic()
+        await eventually(lambda: server.events)
+        self.assertEqual(client.received, size)
+        self.assertGreater(time.monotonic() - started, 3)
+
+    @overEachKind
+    async def test_ourPauseIsNotItsSilence(self, kind):
+        server, client = await self.connect(Idler(), Recorder(), kind)
+        server.transport.pauseProducing()
+        server.setIdleTimes(reader=0.3)
+        client.transport.write(b"x")
+        await sleep(1)
+        self.assertEqual((server.events, server.received), ([], 0))
+        server.transport.resumeProducing()
+        await eventually(lambda: server.events)
+
+    @overEachKind
+    async def test_unlessOurOutputIsStuckToo(self, kind):
+        server, client = await self.connect(Quitter(closeGrace=0.2), Recorder(), kind)
+        client.transport.pauseProducing()
+        client.transport.write(b"x")
+        server.transport.pauseProducing()
+        server.transport.write(bytes(20_000_000))
+        server.setIdleTimes(reader=0.3)
+        await server.lost()
+
+
+class BlackHoleTests(RealTestCase):
+    """Two network namespaces of the test's own, one of which starts to drop every packet."""
+
+    def setUp(self):
+        self.ip, self.nft = need("ip"), need("nft")
+        self.near, self.far = (f"hb{os.getpid()}{side}" for side in ("near", "far"))
+        for namespace in self.near, self.far:
+            if subprocess.run([self.ip, "netns", "add", namespace]).returncode:
+                raise SkipTest("making a network namespace needs root")
+            self.addCleanup(subprocess.check_call, [self.ip, "netns", "delete", namespace])
+        self.configure(self.near, f"link add wire type veth peer name wire netns {self.far}")
+        for namespace, address in (self.near, "192.0.2.1"), (self.far, "192.0.2.2"):
+            self.configure(namespace, f"address add {address}/24 dev wire")
+            self.configure(namespace, "link set wire up")
+
+    def configure(self, namespace, command):
+        subprocess.check_call([self.ip, "-n", namespace, *command.split()])
+
+    def peer(self, namespace, role):
+        argv = sys.executable, "-u", *PEER, role, "192.0.2.2", 7000
+        return Child(self, self.ip, "netns", "exec", namespace, *argv, cwd=ROOT)
+
+    async def test_foundInThePromisedTime(self):
+        await self.peer(self.far, "echo").says("listening")
+        promised = {"heartbeat": 2, "keepalive": 1 + 1 * 2, "userTimeout": 2, "unguarded": None}
+        peers = {role: self.peer(self.near, role) for role in promised}
+        for peer in peers.values():
+            await peer.says("heard")
+        rules = "table inet t { chain c { type filter hook input priority 0; policy drop; }; }"
+        subprocess.check_call([self.ip, "netns", "exec", self.far, self.nft, rules])
+        cutAt = time.monotonic()
+
+        unguarded = peers.pop("unguarded")
+        for role, peer in peers.items():
+            await peer.says("lost")
+            reason, lostAt = peer.output.split()[-2:]
+            self.assertEqual(reason == "HeartbeatTimeout", role == "heartbeat")
+            self.assertTrue(0 < float(lostAt) - cutAt < promised[role] + 2, f"{role} took too long")
+        self.assertNotIn("lost", unguarded.output)
