@@ -21,7 +21,8 @@ def oneRound(connections: Sequence[socket.socket], request: bytes, size: int, ov
         while gap and time.monotonic() < started + n * gap:
             pass
         connection.send(request)
-    for connection in connections:
+    # Last first: on loopback, a server would be charged for waking this process at each reply.
+    for connection in reversed(connections):
         if len(connection.recv(size, socket.MSG_WAITALL)) != size:
             raise ConnectionError("the server closed a connection")
 

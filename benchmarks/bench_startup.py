@@ -1,5 +1,6 @@
 """Importing the package and starting the daemon, beside Twisted's own."""
 
+import os
 import subprocess
 import sys
 import time
@@ -30,6 +31,7 @@ def starting(plugin: str) -> float:
 
 
 def run(quick: bool) -> Iterator[Table]:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     rows = []
     for measure, form, mine, theirs in (
         (importing, "`import {}`", "heartbeat_tw", "twisted.internet.protocol"),

@@ -20,6 +20,7 @@ import psutil
 from benchmarks.harness import ROOT, progress
 from examples import local_cluster
 from tests.support.ports import freePort, listening
+from tests.support.zookeeper import facts
 
 TWISTD = (sys.executable, "-c", "from twisted.scripts.twistd import run; run()", "-n", "--pidfile=")
 
@@ -111,14 +112,8 @@ def fetch(port: int, method: str, path: str, body: str | None = None) -> bytes:
 def zookeeper(*settings: str) -> Server:
     server = Server()
     server.run(*local_cluster.zookeeper(server.directory, server.port, *settings))
-    until(lambda: "Mode" in zookeeperFacts(server))
+    until(lambda: "Mode" in facts(server.port))
     return server
-
-
-def zookeeperFacts(server: Server) -> dict[str, str]:
-    with server.connect() as connection, connection.makefile() as answer:
-        connection.sendall(b"srvr")
-        return dict(line.strip().split(": ", 1) for line in answer if ": " in line)
 
 
 def background(stack: ExitStack, command: Sequence[str]) -> "subprocess.Popen[bytes]":

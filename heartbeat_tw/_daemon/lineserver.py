@@ -52,7 +52,8 @@ class LineServer(IdleStateProtocol, Protocol):
         self._quick = self._working = self._ending = self._paused = False
 
     def connectionMade(self) -> None:
-        self._direct = isinstance(self.transport, tcp.Connection)
+        plain = isinstance(self.transport, tcp.Connection)
+        self._socket = self.transport.getHandle() if plain else None
         self.transport.registerProducer(self, True)
         if self._access.token:
             self._authDue = self._registry.timer.callLater(PATIENCE, self._hangUp)
@@ -170,12 +171,14 @@ class LineServer(IdleStateProtocol, Protocol):
         # write() waits for the reactor to find the socket writable, which costs more than the
         # rest of a ping. On a plain socket with nothing buffered, the order is safe without that.
         transport = self.transport
-        if self._direct and not (transport._tempDataLen or transport.dataBuffer):
-            sent = transport.writeSomeData(data)
+        if self._socket and not (transport._tempDataLen or transport.dataBuffer):
+            try:
+                sent = self._socket.send(data)
+            except OSError:  # full or broken, and write() deals with both
+                sent = 0
             if sent == len(data):
                 return
-            if isinstance(sent, int):  # Otherwise it is an error, which write() will meet too.
-                data = data[sent:]
+            data = data[sent:]
         transport.write(data)
 
     def pauseProducing(self) -> None:

@@ -1,8 +1,5 @@
 """Real ZooKeeper servers, and clusters of real daemons on them."""
 
-import socket
-from contextlib import suppress
-
 from kazoo.client import KazooClient
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred, gatherResults
@@ -12,6 +9,7 @@ from twisted.trial.unittest import TestCase
 from examples.local_cluster import JAR, zookeeper
 from tests.support.daemon import Daemon
 from tests.support.real import Child, eventually, freePort, need, scratch, sleep
+from tests.support.zookeeper import facts
 
 SESSION = 2
 
@@ -33,12 +31,7 @@ class Server:
         self.child = Child(self.case, *self.command)
 
     def facts(self):
-        """What `srvr` says; nothing while it is not serving."""
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1) as asking:
-            asking.sendall(b"srvr")
-            with asking.makefile() as answer:
-                return dict(line.strip().split(": ", 1) for line in answer if ": " in line)
-        return {}
+        return facts(self.port)
 
     def serving(self):
         return eventually(lambda: "Mode" in self.facts(), 60, "ZooKeeper serves")
