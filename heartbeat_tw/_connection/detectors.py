@@ -52,7 +52,8 @@ class Deadline:
         self, lastHeard: float, firstPing: float, pingInterval: float, delays: Sequence[float]
     ) -> float:
         # A ping that went out late must still leave the peer some time to answer.
-        return max(lastHeard + self.seconds, firstPing + (self.seconds - pingInterval) / 2)
+        usual, fair = lastHeard + self.seconds, firstPing + (self.seconds - pingInterval) / 2
+        return usual if usual > fair else fair
 
 
 @implementer(IFailureDetector)

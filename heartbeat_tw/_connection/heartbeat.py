@@ -18,6 +18,8 @@ from heartbeat_tw._connection.settings import SHORTEST, checkSeconds
 from heartbeat_tw._connection.watch import Watch
 from heartbeat_tw.interfaces import IFailureDetector
 
+_NEVER = -inf
+
 
 class HeartbeatTimeout(ConnectionLost):
     """The peer stopped answering."""
@@ -44,19 +46,15 @@ class Pulse:
         read at or after that time.
     @ivar nextPing: When the next is due, if there is no other traffic.
     @ivar excused: The silence counts from here, if that is later than the last read.
-    @ivar timedPing: When the oldest ping since the last pong went out.
-    @ivar judgedAt: When the peer was last judged dead.
+    @ivar timedPing: When the ping went out that the next pong answers.
     """
 
-    __slots__ = ("delays", "excused", "firstPing", "judgedAt", "lastPing", "nextPing", "timedPing")
+    __slots__ = ("delays", "excused", "firstPing", "lastPing", "nextPing", "timedPing")
 
     def __init__(self) -> None:
-        self.firstPing = self.lastPing = self.nextPing = self.excused = self.judgedAt = _NEVER
+        self.firstPing = self.lastPing = self.nextPing = self.excused = _NEVER
         self.timedPing: float | None = None
         self.delays: tuple[float, ...] = ()
-
-
-_NEVER = -inf
 
 
 class HeartbeatProtocol(IdleStateProtocol):
@@ -89,6 +87,7 @@ class HeartbeatProtocol(IdleStateProtocol):
     _deadWaiters: tuple[Deferred[HeartbeatTimeout | None], ...] = ()
     _heartbeatVerdict: HeartbeatTimeout | None = None
     _heartbeatEnded = False
+    _judgedAt = _NEVER
     _settingChecks: ClassVar[dict[str, Callable[[str, Any], None]]] = {
         **IdleStateProtocol._settingChecks,
         "pingInterval": checkSeconds,
@@ -126,7 +125,7 @@ class HeartbeatProtocol(IdleStateProtocol):
         """Ping at once, or as soon as the connection is made. Does nothing once it is closing."""
         watch = self._idleWatch
         if watch is not None and watch.started:
-            self._doChore(watch)
+            self._doChore(watch, watch.now())
             watch.reschedule()
         elif not self._heartbeatEnded:
             self._pingOnStart = True
@@ -184,14 +183,13 @@ class HeartbeatProtocol(IdleStateProtocol):
 
     def _standingVerdict(self, watch: Watch | None) -> HeartbeatTimeout | None:
         """The latest verdict, unless the connection was kept and the peer has spoken since."""
-        pulse = self._pulse
-        if pulse and watch and watch.lastRead >= pulse.judgedAt and not watch.closing():
+        if watch and watch.started and watch.lastRead >= self._judgedAt and not watch.closing():
             return None
         return self._heartbeatVerdict
 
-    def _judge(self, watch: Watch, pulse: Pulse) -> None:
-        pulse.judgedAt = watch.now()
-        verdict = HeartbeatTimeout(pulse.judgedAt - watch.lastRead, self.failureDetector)
+    def _judge(self, watch: Watch) -> None:
+        self._judgedAt = watch.now()
+        verdict = HeartbeatTimeout(self._judgedAt - watch.lastRead, self.failureDetector)
 
         def explain(connectionLost: Callable[[Failure], object], reason: Failure) -> object:
             lost.undo()
@@ -214,10 +212,11 @@ class HeartbeatProtocol(IdleStateProtocol):
 
     def _deadline(self, watch: Watch) -> float:
         pulse, heard = self._pulse, watch.lastRead
-        if pulse is None or heard >= pulse.firstPing or heard < pulse.judgedAt:
+        if pulse is None or heard >= pulse.firstPing or heard < self._judgedAt:
             return inf
+        since = heard if heard > pulse.excused else pulse.excused
         return self.failureDetector.deadline(
-            max(heard, pulse.excused), pulse.firstPing, self.pingInterval, pulse.delays
+            since, pulse.firstPing, self.pingInterval, pulse.delays
         )
 
     # What a Watch asks of its listener
@@ -234,11 +233,11 @@ class HeartbeatProtocol(IdleStateProtocol):
         if getattr(self.sendPing, "__func__", None) is HeartbeatProtocol.sendPing:
             raise TypeError(f"{type(self).__name__} must define sendPing")
         wait = _spread(interval)
-        super()._startWatch(watch, wait)
+        IdleStateProtocol._startWatch(self, watch, wait)
         self._pulse = pulse = Pulse()
         pulse.lastPing, pulse.nextPing = watch.lastRead, watch.lastRead + wait
         if self._heartbeatEnded:  # this instance has had a connection before
-            self._heartbeatEnded, self._heartbeatVerdict = False, None
+            self._heartbeatEnded, self._heartbeatVerdict, self._judgedAt = False, None, _NEVER
         if self._heardWaiters:
             self._listenOnce()
         if self._pingOnStart:
@@ -246,39 +245,41 @@ class HeartbeatProtocol(IdleStateProtocol):
             self.pingNow()
 
     def _watchEnded(self, watch: Watch) -> None:
-        super()._watchEnded(watch)
+        IdleStateProtocol._watchEnded(self, watch)
         if self._heartbeatVerdict is not None:
             self._heartbeatVerdict = self._standingVerdict(watch)
         self._heartbeatEnded = True
         self._pulse = None
-        for waiter in self._stopListening():
-            waiter.callback(False)
-        self._tellDead(None)
+        if self._heardTap or self._heardWaiters or self._deadWaiters:
+            for waiter in self._stopListening():
+                waiter.callback(False)
+            self._tellDead(None)
 
     def _nextAlarm(self, watch: Watch) -> float:
-        return min(super()._nextAlarm(watch), self._deadline(watch))
+        if self.readerIdleTime or self.writerIdleTime or self.allIdleTime:
+            return min(super()._nextAlarm(watch), self._deadline(watch))
+        return self._deadline(watch)
 
     def _raiseAlarms(self, watch: Watch) -> None:
-        if self._pulse and self._deadline(watch) <= watch.now() and watch.usable():
-            self._judge(watch, self._pulse)
+        if self._deadline(watch) <= watch.now() and watch.usable():
+            self._judge(watch)
         super()._raiseAlarms(watch)
 
-    def _nextChore(self, watch: Watch) -> float:
+    def _nextChore(self, watch: Watch, now: float) -> float:
         pulse, interval, heard = self._pulse, self.pingInterval, watch.lastRead
         assert pulse is not None
         if heard < pulse.firstPing:
             # Look again at the usual time, but give a ping that is still unanswered its interval.
-            return pulse.nextPing if pulse.nextPing > watch.now() else pulse.lastPing + interval
-        both = min(heard, watch.lastWrite)
+            return pulse.nextPing if pulse.nextPing > now else pulse.lastPing + interval
+        both = heard if heard < watch.lastWrite else watch.lastWrite
         if both > pulse.lastPing + interval / 10:  # more than the last ping and its answer
             return both + interval
         return pulse.nextPing
 
-    def _doChore(self, watch: Watch) -> None:
+    def _doChore(self, watch: Watch, now: float) -> None:
         pulse, interval = self._pulse, self.pingInterval
         if pulse is None or not watch.usable():
             return
-        now = watch.now()
         if 0 <= now - pulse.nextPing < interval / 4:
             pulse.nextPing += interval
         else:
@@ -286,12 +287,10 @@ class HeartbeatProtocol(IdleStateProtocol):
             pulse.nextPing = now + _spread(interval)
             watch.inspect()
         if watch.lastRead >= pulse.firstPing:
-            pulse.firstPing = now
+            pulse.firstPing = pulse.timedPing = now
             if self.failureDetector.window:
                 self._listenOnce()
         pulse.lastPing = now
-        if pulse.timedPing is None:
-            pulse.timedPing = now
         self._runHandler(self.sendPing)
 
     def _excuse(self, watch: Watch, seconds: float, until: float) -> None:

@@ -248,9 +248,7 @@ class IdleStateProtocol:
 
     def _nextAlarm(self, watch: Watch) -> float:
         """When a handler is next due, if there is no more traffic."""
-        if self.readerIdleTime or self.writerIdleTime or self.allIdleTime:
-            return min([state[0] for state in self._idleStates(watch)])
-        return inf
+        return min([state[0] for state in self._idleStates(watch)], default=inf)
 
     def _raiseAlarms(self, watch: Watch) -> None:
         now = watch.now()
@@ -266,11 +264,11 @@ class IdleStateProtocol:
             watch.expectClose()
             self._runHandler(getattr(self, state.value), event)
 
-    def _nextChore(self, watch: Watch) -> float:
+    def _nextChore(self, watch: Watch, now: float) -> float:
         """When routine work, which needs no second look, is next due."""
         return inf
 
-    def _doChore(self, watch: Watch) -> None:
+    def _doChore(self, watch: Watch, now: float) -> None:
         """Do that work."""
 
     def _excuse(self, watch: Watch, seconds: float, until: float) -> None:

@@ -87,9 +87,7 @@ class Watch:
 
     def end(self) -> None:
         """The connection is over: leave no timer, patch or reference cycle."""
-        if self.call is not None:
-            self.call.cancel()
-            self.call = None
+        self._cancel()
         if self._notes is not None:
             interceptions = self._notes.interceptions
             while interceptions:
@@ -116,35 +114,39 @@ class Watch:
         self.call = None
         if self.timer.stalledFor != self._stalledSeen:
             self._excuseStall()
-        listener = self.listener
+        listener, clock = self.listener, self.now
         if lookedAgain:
             self.inspect()
             listener._raiseAlarms(self)
             if not self.active():
                 return
-        now = self.now()
+            self._cancel()  # a handler may have changed the times
+        now = clock()
         alarm = listener._nextAlarm(self)
         if alarm <= now:
-            self._wakeIn(0, True)
+            self.call = self.timer.callLater(0, self, True)
             return
-        chore = listener._nextChore(self)
+        chore = listener._nextChore(self, now)
         if chore <= now:
-            listener._doChore(self)
+            listener._doChore(self, now)
             self.reschedule()
-        else:
-            self._wakeIn(min(alarm, chore) - now)
+        elif alarm < inf or chore < inf:
+            self.call = self.timer.callLater((alarm if alarm < chore else chore) - now, self)
 
     def reschedule(self) -> None:
         if self.active():
-            listener = self.listener
-            self._wakeIn(min(listener._nextAlarm(self), listener._nextChore(self)) - self.now())
+            self._cancel()
+            listener, clock = self.listener, self.now
+            now = clock()
+            alarm, chore = listener._nextAlarm(self), listener._nextChore(self, now)
+            delay = (alarm if alarm < chore else chore) - now
+            if delay < inf:
+                self.call = self.timer.callLater(delay if delay > 0 else 0, self)
 
-    def _wakeIn(self, delay: float, *args: object) -> None:
+    def _cancel(self) -> None:
         if self.call is not None:
             self.call.cancel()
             self.call = None
-        if delay < inf:
-            self.call = self.timer.callLater(delay if delay > 0 else 0, self, *args)
 
     def active(self) -> bool:
         """Neither over nor in the hands of a `Closer`."""
@@ -185,8 +187,10 @@ class Watch:
         """Bring the timestamps up to date with what no tap can see."""
         now, stuck = self.now(), False
         if self.hasDescriptor:
-            outflow = self.notes.outflow = self.notes.outflow or Outflow()
+            outflow = (self._notes and self._notes.outflow) or Outflow()
             outflow.sample(self.wire)
+            if outflow.backlog or outflow.heldFor:  # else the next sample needs nothing from it
+                self.notes.outflow = outflow
             stuck = outflow.stuck
             movedAt = now - outflow.stillFor
             if outflow.drained:
@@ -205,10 +209,10 @@ class Watch:
         return self._notes is not None and self._notes.closing
 
     def _disconnecting(self) -> bool:
-        wire = self.wire
+        wire, transport = self.wire, self.transport
         return bool(
-            getattr(self.transport, "disconnecting", False)
-            or getattr(wire, "disconnecting", False)
+            getattr(wire, "disconnecting", False)
+            or (transport is not wire and transport.disconnecting)
             or getattr(wire, "_aborting", False)
             # After startTLS, only the TLS layer knows.
             or (getattr(wire, "TLS", False) and wire.protocol.disconnecting)
@@ -238,5 +242,5 @@ class Watch:
             listener = self.listener
             closer = Closer(self, listener.closeGrace, listener._trustsPeer())
             self.notes.closing = True
-            self._wakeIn(inf)
+            self._cancel()
             self.call = closer.schedule()

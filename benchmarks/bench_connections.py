@@ -1,0 +1,208 @@
+"""HeartbeatProtocol beside TimeoutMixin and LoopingCall, on real sockets and in memory."""
+
+import itertools
+import json
+import resource
+import select
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from statistics import median
+
+import psutil
+from twisted.internet import reactor, task
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorTime
+from twisted.internet.protocol import Factory, connectionDone
+from twisted.python.components import proxyForInterface
+
+from benchmarks.harness import ROOT, Table, command, isolated, progress
+from benchmarks.heartbeat_servers import PING, servers
+from benchmarks.memory_transports import TCP, NoPolling
+from heartbeat_tw import HashedWheelTimer
+
+KINDS = ["HeartbeatProtocol", "TimeoutMixin and LoopingCall"]
+INTERVAL, TIMEOUT, BLOCK = 1, 3, 4
+SILENCED = 100  # one connection in this many
+
+
+def raiseFileLimit() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def peers(port: int, count: int) -> dict[int, float]:
+    """
+    Answer pings on `count` connections. After a line on stdin, 1% go silent. At the end of stdin,
+    return when each of those last answered, by its port.
+    """
+    raiseFileLimit()
+    poller, sockets, answered = select.epoll(), {}, {}
+    poller.register(sys.stdin, select.EPOLLIN)
+    silent: set[int] = set()
+    ports = {}
+    while True:
+        for _ in range(min(50, count - len(ports))):
+            sock = socket.create_connection(("127.0.0.1", port))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            sockets[sock.fileno()], ports[sock.fileno()] = sock, sock.getsockname()[1]
+            poller.register(sock, select.EPOLLIN)
+        for fd, _ in poller.poll(0 if len(ports) < count else -1):
+            if fd == sys.stdin.fileno():
+                if not sys.stdin.readline():
+                    return {ports[fd]: answered.get(fd, 0) for fd in silent}
+                silent = set(list(sockets)[::SILENCED])
+                continue
+            try:
+                if not sockets[fd].recv(4096):
+                    poller.unregister(fd)
+                elif fd not in silent:
+                    answered[fd] = time.monotonic()
+                    sockets[fd].send(b"pong\r\n")
+            except OSError:
+                poller.unregister(fd)
+
+
+def onSockets(kind: str, count: int, calm: float, blocks: int, between: float) -> dict:
+    raiseFileLimit()
+    verdicts, result, size = {}, {}, psutil.Process().memory_info
+
+    def dead(protocol) -> None:
+        verdicts[protocol.transport.getPeer().port] = time.monotonic()
+        protocol.transport.abortConnection()
+
+    def sleep(seconds: float):
+        return task.deferLater(reactor, seconds)
+
+    async def scenario() -> None:
+        factory = Factory.forProtocol(servers(INTERVAL, TIMEOUT, dead)[kind])
+        port = reactor.listenTCP(0, factory, backlog=4096, interface="127.0.0.1")
+        before = size().rss
+        argv = command(peers, port.getHost().port, count)
+        pipe = subprocess.PIPE
+        with subprocess.Popen(argv, cwd=ROOT, stdin=pipe, stdout=pipe, bufsize=0) as child:
+            while port.sessionno < count and child.poll() is None:
+                await sleep(0.1)
+            await sleep(INTERVAL)
+            started = time.process_time()
+            await sleep(calm)
+            result["cpu"] = (time.process_time() - started) / calm
+            result["memory"] = (size().rss - before) / count
+
+            child.stdin.write(b"silence\n")
+            await sleep(TIMEOUT + INTERVAL)
+            for _ in range(blocks):
+                time.sleep(BLOCK)
+                await sleep(between)
+            silenced = {int(p): at for p, at in json.loads(child.communicate()[0]).items()}
+        result["false"] = len(verdicts.keys() - silenced.keys())
+        result["silenced"] = len(silenced)
+        result["found"] = [verdicts[p] - at for p, at in silenced.items() if p in verdicts]
+
+    running = task.deferLater(reactor, 0, lambda: Deferred.fromCoroutine(scenario()))
+    running.addErrback(lambda failure: failure.printTraceback(sys.stderr))
+    running.addBoth(lambda _: reactor.stop())
+    reactor.run()
+    return result
+
+
+class Answering(NoPolling):
+    """Keeps the transports that have written, so that their peers can answer."""
+
+    def __init__(self) -> None:
+        self.waiting: list[TCP] = []
+        self.addWriter = self.waiting.append
+
+    def answer(self) -> int:
+        for transport in self.waiting:
+            transport.doWrite()
+            transport.doRead()
+        count = len(self.waiting)
+        self.waiting.clear()
+        return count
+
+
+def inMemory(kind: str, count: int, interval: float, rounds: int) -> dict:
+    """Connect, ping and answer `rounds` times on average, and disconnect; with no waiting."""
+    # The reactor's real heap and the real wheel, on a time that this function moves.
+    now = [0.0]
+    reactor.seconds = lambda: now[0]
+    verdicts: list[object] = []
+    protocol = servers(interval, interval * 3, verdicts.append)[kind]
+    protocol.idleTimer = HashedWheelTimer(clock=proxyForInterface(IReactorTime)(reactor))
+    polling, transports, size = Answering(), [], psutil.Process().memory_info
+    before, started, pings = size().rss, time.process_time(), 0
+    steps = 600
+    for step in itertools.count():
+        if pings >= count * rounds:
+            break
+        now[0] = step * interval / steps
+        while len(transports) < min(count, count * (step + 1) // steps):
+            transport = TCP(protocol(), polling=polling)
+            transport.protocol.makeConnection(transport)
+            transports.append(transport)
+        if kind == "bare" and step >= steps:
+            share = step % steps
+            for transport in transports[count * share // steps : count * (share + 1) // steps]:
+                transport.write(PING)
+        reactor.runUntilCurrent()
+        pings += polling.answer()
+    memory = size().rss - before
+    while transports:
+        transports.pop().connectionLost(connectionDone)
+    reactor.runUntilCurrent()
+    assert not verdicts, "a peer that answered was declared dead"
+    return {"cpu": time.process_time() - started, "memory": memory, "pings": pings}
+
+
+def realTable(quick: bool) -> Table:
+    count, *script = (1_000, 1, 1, 0.5) if quick else (15_000, 20, 3, 8)
+    rows, results = [], {}
+    for kind in KINDS:
+        progress(f"{count:,} real connections: {kind}")
+        results[kind] = result = isolated(onSockets, kind, count, *script)
+        found, ours = result["found"], results[KINDS[0]]
+        rows.append(
+            [
+                kind,
+                f"{result['false']:,} of {count - result['silenced']:,}",
+                f"{len(found)} of {result['silenced']}",
+                f"{median(found):.2f} s, {max(found):.2f} s" if found else "",
+                f"{result['cpu']:.0%} of a core ({result['cpu'] / ours['cpu']:.1f}x)",
+                f"{result['memory']:,.0f} B ({result['memory'] / ours['memory']:.1f}x)",
+            ]
+        )
+    header = ["server", "false disconnects", "silent peers found", "after (median, worst)"]
+    return Table("connections-real", [*header, "CPU", "memory a connection"], rows)
+
+
+def memoryTable(quick: bool) -> Table:
+    count, results = 20_000 if quick else 1_000_000, {}
+    for kind in ["bare", *KINDS]:
+        progress(f"{count:,} connections in memory: {kind}")
+        results[kind] = isolated(inMemory, kind, count, 60, 2)
+    bare = results.pop("bare")
+    added = {k: {key: r[key] - bare[key] for key in ("cpu", "memory")} for k, r in results.items()}
+    ours = added[KINDS[0]]
+    return Table(
+        "connections-memory",
+        ["server", "connections", "pings", "CPU for heartbeats", "memory for heartbeats"],
+        [
+            [
+                kind,
+                f"{count:,}",
+                f"{results[kind]['pings']:,}",
+                f"{cost['cpu']:.1f} s ({cost['cpu'] / ours['cpu']:.1f}x)",
+                f"{cost['memory'] / 1e6:,.0f} MB ({cost['memory'] / ours['memory']:.1f}x)",
+            ]
+            for kind, cost in added.items()
+        ],
+    )
+
+
+def run(quick: bool) -> Iterator[Table]:
+    yield realTable(quick)
+    yield memoryTable(quick)
