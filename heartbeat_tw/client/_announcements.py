@@ -1,0 +1,135 @@
+"""What an Announcer has to say of its members, and what a daemon has yet to take. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from heartbeat_tw._wire.lines import parseBeat, requestLine, splitCommand
+from heartbeat_tw._wire.record import NO_META, Record
+from heartbeat_tw._wire.values import BadInput, shown
+from heartbeat_tw.client._arguments import nameFrom, textFrom
+
+Key = tuple[str, str]  # service and id
+
+
+@dataclass(slots=True, eq=False)
+class Announcement:
+    """
+    One `beat` or `bye`, for as long as it is the latest word on its member.
+
+    @ivar keys: The metadata keys that it sets.
+    @ivar cleared: Earlier keys that it removes, until a daemon has taken it.
+    @ivar known: Whether a daemon may know of the member.
+    """
+
+    key: Key
+    line: bytes
+    leaving: bool
+    keys: tuple[str, ...]
+    cleared: tuple[str, ...]
+    known: bool
+    failures: int = 0
+
+
+class Announcements:
+    """
+    @ivar latest: For each member; it stays there until a daemon has taken its `bye`.
+    @ivar unsent: What to send next on this connection.
+    @ivar untaken: What this connection's daemon has not said `ok` to.
+    @ivar leaving: The members whose `bye` is outstanding.
+    """
+
+    def __init__(self, ttl: float, stale: float | None) -> None:
+        self.latest: dict[Key, Announcement] = {}
+        self.unsent: dict[Key, None] = {}
+        self.untaken: set[Key] = set()
+        self.leaving: set[Key] = set()
+        self._parked: dict[Key, Announcement] | None = {}  # the members, while suspended
+        # Fields that a beat omits keep their earlier values, so it gives every one.
+        self._times = [("ttl", f"{ttl:f}"), ("stale", f"{stale:f}" if stale else "")]
+        self._blank = Record(None, NO_META, ttl, stale)
+
+    def add(self, service: str, id: str, address: str | None, meta: Mapping[str, str]) -> None:
+        key = nameFrom("service", service), nameFrom("id", id)
+        for name, value in meta.items():
+            if nameFrom("metadata key", name).strip().lower() in ("ttl", "stale", "address"):
+                raise BadInput(f"{shown(name)} is a field of its own, and cannot be metadata")
+            textFrom(f"value of metadata {shown(name)}", value)
+        earlier = (self._parked or {}).get(key) or self.latest.get(key)
+        held = (*earlier.keys, *earlier.cleared) if earlier else ()
+        cleared = tuple(name for name in held if name not in meta)
+        whole = {**dict.fromkeys(cleared, ""), **meta}
+        fields = [*self._times, ("address", textFrom("address", address or "")), *whole.items()]
+        line = requestLine("beat", *key, fields=fields)
+        parseBeat(splitCommand(line[:-1])[1])[2].appliedTo(self._blank)  # as the daemon will
+        known = earlier is not None and earlier.known
+        announcement = Announcement(key, line, False, tuple(meta), cleared, known)
+        if self._parked is None:
+            self._put(announcement)
+        else:
+            self._parked[key] = announcement
+
+    def remove(self, key: Key) -> None:
+        if self._parked:
+            self._parked.pop(key, None)
+        earlier = self.latest.get(key)
+        if earlier is None or earlier.leaving:
+            return
+        if earlier.known:
+            self._put(replace(earlier, line=requestLine("bye", *key), leaving=True, failures=0))
+        else:
+            self._forget(key)
+
+    def suspend(self) -> None:
+        """Have every member leave, until `resume`. This is also how it begins."""
+        members = {key: each for key, each in self.latest.items() if not each.leaving}
+        for key in members:
+            self.remove(key)
+        self._parked = members
+
+    def resume(self) -> None:
+        members, self._parked = self._parked or {}, None
+        for announcement in members.values():
+            self._put(replace(announcement))
+
+    def abandon(self) -> None:
+        """Give up on the outstanding leaves."""
+        for key in list(self.leaving):
+            self._forget(key)
+
+    def _put(self, announcement: Announcement) -> None:
+        key = announcement.key
+        self.latest[key] = announcement
+        self.unsent[key] = None
+        self.untaken.add(key)
+        (self.leaving.add if announcement.leaving else self.leaving.discard)(key)
+
+    def _forget(self, key: Key) -> None:
+        del self.latest[key]
+        self.unsent.pop(key, None)
+        self.untaken.discard(key)
+        self.leaving.discard(key)
+
+    def startAgain(self) -> None:
+        """The next connection has to be told everything."""
+        self.unsent = dict.fromkeys(self.latest)
+        self.untaken = set(self.latest)
+
+    def send(self, keys: Iterable[Key]) -> list[Announcement]:
+        batch = [self.latest[key] for key in keys]
+        for announcement in batch:
+            announcement.known = True
+            del self.unsent[announcement.key]
+        return batch
+
+    def current(self, announcement: Announcement) -> bool:
+        return self.latest.get(announcement.key) is announcement
+
+    def anyTaken(self) -> bool:
+        return len(self.untaken) < len(self.latest)
+
+    def taken(self, announcement: Announcement) -> None:
+        if announcement.leaving:
+            self._forget(announcement.key)
+        else:
+            announcement.failures, announcement.cleared = 0, ()
+            self.untaken.discard(announcement.key)

@@ -1,0 +1,260 @@
+"""
+Connections to peers that are alive.
+
+`_balance` is the one place that decides. It walks the ranking until it has `size` peers that are
+not known to have failed. The failed ones that it passes are tried again now and then, so the pool
+returns to its own subset. Any other peer is let go, though not while it is needed or in use.
+"""
+
+import secrets
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from math import inf
+from typing import Any
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, fail, succeed
+
+from heartbeat_tw._connection import HeartbeatProtocol
+from heartbeat_tw._connection.settings import checkSeconds, checkWhole
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import STALE, UP
+from heartbeat_tw.client._arguments import endpointFrom, endpointsFrom, textFrom, timerFrom
+from heartbeat_tw.client._connections import Connections, hostEndpoint, usable
+from heartbeat_tw.client._directory import Directory
+from heartbeat_tw.client._errors import NoLivePeer, NotRunning
+from heartbeat_tw.client._peer import Peer, Surroundings
+from heartbeat_tw.client._ranking import Candidate, Ranking
+from heartbeat_tw.client._view import Member
+from heartbeat_tw.client._waiting import Later, Waiters
+
+LINGER = 60  # seconds for which a connection that is let go must be unused before it is closed
+
+
+class PeerPool(Service):
+    """
+    Holds heartbeated connections, and gives out those whose peers are alive.
+
+        pool = PeerPool(["tcp:a:9000", "tcp:b:9000"], Factory.forProtocol(Link))
+        pool.startService()
+        link = await pool.acquire()
+
+    Connections are shared: there is nothing to release. Acquire one for each request.
+
+    @param peers: Client endpoints or their strings; or a `Directory`, which you start and stop.
+    @param factory: Builds your protocol, a `HeartbeatProtocol`, whose settings judge the peers.
+    @param size: How many peers to hold. By default all, or one if there is an `idleTimeout`.
+    @param idleTimeout: Connect only for an `acquire`, and close after this many seconds unused.
+    @param key: Decides which peers this client prefers. By default, random.
+    @param endpointFor: Gives the endpoint, or its string, for a Directory's member.
+    @param timer: The wheel to use. Its `clock` is the reactor that makes the connections.
+    """
+
+    def __init__(
+        self,
+        peers: Any,
+        factory: Any,
+        size: int | None = None,
+        *,
+        idleTimeout: float | None = None,
+        key: str | None = None,
+        endpointFor: Callable[[Member], Any] | None = None,
+        timer: HashedWheelTimer | None = None,
+    ) -> None:
+        if isinstance(factory, type) or not hasattr(factory, "buildProtocol"):
+            raise TypeError(f"factory must be such as Factory.forProtocol(Link), not {factory!r}")
+        if isinstance(kind := getattr(factory, "protocol", None), type):
+            _checkProtocol(kind)
+        if size is not None:
+            checkWhole("size", size, 1_000_000)
+        if idleTimeout is not None:
+            checkSeconds("idleTimeout", idleTimeout)
+        self._directory = peers if isinstance(peers, Directory) else None
+        if endpointFor is not None and not (self._directory and callable(endpointFor)):
+            raise TypeError("endpointFor must be callable, and goes with a Directory")
+        self._factory = factory
+        self._size = size or (1 if idleTimeout else inf)
+        self._idleTimeout = idleTimeout
+        self._key = secrets.token_hex(8) if key is None else textFrom("key", key)
+        self._endpointFor = endpointFor
+        self._givenTimer = timer
+        self._timer = timer = timerFrom(timer)
+        self._ranking = Ranking(self._key)
+        if self._directory is None:
+            for name, endpoint in endpointsFrom(timer.clock, "peers", peers).items():
+                self._ranking.put(name, name, endpoint)
+
+        self._around = Surroundings(timer, Connections(), self._build, self._changed)
+        self._peers: dict[tuple[str, str], Peer] = {}  # by id and name, so a move makes a new one
+        self._turns: deque[Peer] = deque()
+        self._dormant = False  # some peer would be connected to, if there were a caller
+        self._balancing, self._retrying = Later(timer), Later(timer)
+        self._waiters: Waiters[Any] = Waiters()
+        self._unsubscribe: Callable[[], None] = lambda: None
+
+    def acquire(self, timeout: float | None = 10) -> Deferred[Any]:
+        """
+        The next connection to a live peer, in rotation, as soon as there is one.
+
+        Fails with `NoLivePeer` after `timeout` seconds, or with `NotRunning`. It can be cancelled.
+        """
+        if not self.running:
+            return fail(NotRunning("the PeerPool is not running: call startService() first"))
+        if self._balancing or self._dormant:
+            self._balance(asked=True)
+        if (protocol := self._take()) is not None:
+            return succeed(protocol)
+        if timeout is not None:
+            checkSeconds("timeout", timeout, least=0)
+        if not self._waiters:
+            self._changed()  # with a caller waiting, peers are tried sooner
+        waiter = self._waiters.add()
+        if timeout is not None:
+            waiter.addTimeout(timeout, self._timer, self._timedOut)
+        return waiter
+
+    def live(self) -> dict[str, Any]:
+        """The connections that `acquire` is rotating over, by the name of the peer."""
+        return {peer.name: peer.live for peer in self._turns if peer.live and usable(peer.live)}
+
+    def startService(self) -> None:
+        if self.running:
+            return
+        Service.startService(self)
+        self._factory.doStart()
+        if self._directory is not None:
+            self._ranking = Ranking(self._key)
+            self._unsubscribe = self._directory.subscribe(self._memberChanged)
+            for member in self._directory.members(UP, STALE):
+                self._memberChanged(member)
+        self._changed()
+
+    def stopService(self) -> Deferred[None]:
+        """Close every connection. Fires when no timer or socket is left."""
+        if self.running:
+            Service.stopService(self)
+            self._unsubscribe()
+            self._balancing.cancel()
+            self._retrying.cancel()
+            self._turns.clear()
+            while self._peers:
+                self._peers.popitem()[1].disconnect()
+            self._factory.doStop()
+        closed = self._around.connections.close()
+        self._waiters.fail(NotRunning("the PeerPool was stopped"))
+        return closed
+
+    def _take(self) -> HeartbeatProtocol | None:
+        turns = self._turns
+        while turns:
+            peer = turns.popleft()
+            if peer.live is not None and usable(peer.live):
+                turns.append(peer)
+                peer.usedAt = self._timer.monotonic()
+                return peer.live
+        return None
+
+    def _timedOut(self, result: object, timeout: float) -> None:
+        tried = {peer.name: peer.status for peer in self._peers.values()}
+        notes = [f"{name}: {status}" for name, status in islice(tried.items(), 10)]
+        if len(tried) > len(notes):
+            notes.append(f"and {len(tried) - len(notes)} more")
+        if self._directory is not None:
+            if not self._ranking:
+                notes.append(f"no live member of {self._directory.service!r} has an address")
+            if problem := self._directory.problem:
+                notes.append(problem)
+        raise NoLivePeer(f"no live peer within {timeout:g} s ({'; '.join(notes)})", tried)
+
+    def _build(self, addr: object) -> HeartbeatProtocol:
+        protocol: HeartbeatProtocol = self._factory.buildProtocol(addr)
+        _checkProtocol(type(protocol))
+        protocol.idleTimer = protocol.idleTimer or self._givenTimer
+        return protocol
+
+    def _endpoint(self, id: str) -> Any:
+        candidate = self._ranking.get(id)
+        assert candidate is not None
+        target, reactor = candidate.target, self._timer.clock
+        if self._directory is None:
+            return target
+        if self._endpointFor is None:
+            return hostEndpoint(reactor, target.host, target.port)
+        return endpointFrom(reactor, self._endpointFor(target))
+
+    def _memberChanged(self, member: Member) -> None:
+        if member.state in (UP, STALE) and (member.address or self._endpointFor):
+            name = f"{member.id} at {member.address}" if member.address else member.id
+            self._ranking.put(member.id, name, member, member.state == STALE)
+        else:
+            self._ranking.remove(member.id)
+        self._changed()
+
+    def _changed(self) -> None:
+        if self.running:
+            self._balancing.soon(self._balance)
+
+    def _balance(self, asked: bool = False) -> None:
+        self._balancing.cancel()
+        chosen = self._choose()
+        filled = all(peer.live or peer.failed for peer in chosen)
+        for key, peer in list(self._peers.items()):
+            if peer not in chosen:
+                candidate = self._ranking.get(key[0])
+                if peer.live and not filled and candidate and candidate.name == peer.name:
+                    chosen[peer] = candidate  # until what replaces it has been heard from
+                else:
+                    self._letGo(key, peer)
+        for peer in chosen:
+            peer.closeWhenUnused(self._idleTimeout)
+        self._connect([peer for peer in chosen if not peer.engaged], asked)
+
+        live = [peer for peer in chosen if peer.live]
+        best = dict.fromkeys([peer for peer in live if not chosen[peer].stale] or live)
+        kept = dict.fromkeys(peer for peer in self._turns if peer in best)
+        self._turns = deque(kept | best)  # each keeps its place in the rotation
+        for waiter in self._waiters:
+            if (protocol := self._take()) is None:
+                break
+            waiter.callback(protocol)
+
+    def _choose(self) -> dict[Peer, Candidate]:
+        chosen, places = {}, self._size
+        for candidate in self._ranking:
+            key = candidate.id, candidate.name
+            if key not in self._peers:
+                endpoint = partial(self._endpoint, candidate.id)
+                self._peers[key] = Peer(candidate.name, endpoint, self._around)
+            chosen[peer := self._peers[key]] = candidate
+            places -= not peer.failed
+            if not places:
+                break
+        return chosen
+
+    def _letGo(self, key: tuple[str, str], peer: Peer) -> None:
+        if peer.live and peer.usedAt > -inf:  # a caller may be waiting for an answer on it
+            peer.closeWhenUnused(self._idleTimeout or LINGER)
+        else:
+            del self._peers[key]
+            peer.disconnect()
+
+    def _connect(self, peers: list[Peer], asked: bool) -> None:
+        hurried, soonest = bool(self._waiters), inf
+        wanted = asked or hurried or self._idleTimeout is None
+        self._dormant = False
+        for peer in peers:
+            if (wait := peer.wait(hurried)) > 1e-6:
+                soonest = min(soonest, wait)
+            elif wanted:
+                peer.connect()
+            else:
+                self._dormant = True
+        if soonest < inf:
+            self._retrying.set(soonest, self._balance)
+
+
+def _checkProtocol(kind: type) -> None:
+    if not issubclass(kind, HeartbeatProtocol):
+        raise TypeError(f"a PeerPool's protocol must be a HeartbeatProtocol, not {kind.__name__}")

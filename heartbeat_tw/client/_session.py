@@ -1,0 +1,127 @@
+"""An Announcer's end of the line protocol."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from twisted.internet.protocol import Protocol, connectionDone
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from heartbeat_tw._connection import HeartbeatProtocol, TCPKeepalive
+from heartbeat_tw._wire.lines import ERROR, OK, PING, PONG, TRY_AGAIN, LineCutter
+from heartbeat_tw._wire.values import shown
+from heartbeat_tw.client._connections import close
+from heartbeat_tw.client._errors import Refused
+from heartbeat_tw.interfaces import IFailureDetector
+
+Answered = Callable[[Exception | None], None]
+
+
+class TryAgain(Exception):
+    """The daemon's own passing trouble."""
+
+
+@implementer(IFailureDetector)
+@dataclass(frozen=True)
+class AnswerWithin:
+    """Dead when a ping has waited for `seconds`, which may be less than the time between pings."""
+
+    seconds: float
+    window = 0
+
+    def check(self, pingInterval: float) -> None:
+        """Any interval will do."""
+
+    def deadline(
+        self, lastHeard: float, firstPing: float, pingInterval: float, delays: Sequence[float]
+    ) -> float:
+        return firstPing + self.seconds
+
+
+class Session(HeartbeatProtocol, Protocol):
+    """
+    Matches replies to requests. It takes requests only once the daemon has answered a ping, so a
+    frozen daemon finds no old beats when it wakes, and a bad token is one refusal and not many.
+
+    @param ready: Called whenever the daemon has answered every request so far.
+    @param ended: Called once, with the cause, when the session is of no more use.
+
+    @ivar busy: Requests, or the first ping, have yet to be answered.
+    @ivar vouches: It has carried a beat, so its pings keep members up.
+    """
+
+    closeGrace = 0
+    tcpKeepalive = TCPKeepalive(idle=60, interval=10, probes=6)  # for a ttl of hours
+    transport: Any
+
+    def __init__(
+        self, token: str | None, ready: Callable[[], None], ended: Callable[[BaseException], None]
+    ) -> None:
+        self._token = token
+        self._ready = ready
+        self._ended = ended
+        self._cutter = LineCutter()
+        self._expected: deque[tuple[bytes, Answered]] = deque()
+        self._over = False
+        self.busy = True
+        self.vouches = False
+
+    def connectionMade(self) -> None:
+        if self._token:
+            self.request([(f"auth {self._token}\n".encode(), self._vital)])
+        else:
+            self.pingNow()
+
+    def request(self, requests: Iterable[tuple[bytes, Answered]]) -> None:
+        lines = []
+        for line, answered in requests:
+            lines.append(line)
+            self._expected.append((OK, answered))
+        self.busy = True
+        self.transport.writeSequence(lines)
+        # Traffic puts off the mixin's pings, but only a ping speaks for the other members.
+        self.pingNow()
+
+    def sendPing(self) -> None:
+        self._expected.append((PONG, self._ponged))
+        self.transport.write(PING)
+
+    def _vital(self, error: Exception | None) -> None:
+        if error is not None:
+            self.end(error)
+
+    def _ponged(self, error: Exception | None) -> None:
+        self._vital(error)
+        if self.busy and not self._over and all(due is PONG for due, _ in self._expected):
+            self.busy = False
+            self._ready()
+
+    def dataReceived(self, data: bytes) -> None:
+        for line in self._cutter.feed(data):
+            if self._over:
+                return
+            if self._expected and self._expected[0][0] == line + b"\n":
+                self._expected.popleft()[1](None)
+            elif self._expected and line.startswith(ERROR):
+                reason = line.removeprefix(ERROR).decode(errors="replace")
+                kind = TryAgain if reason.startswith(TRY_AGAIN) else Refused
+                self._expected.popleft()[1](kind(reason))
+            else:
+                self.end(Refused(f"this is no daemon's --listen port: it said {shown(line)}"))
+
+    def peerDead(self, reason: Failure) -> None:
+        self.end(TimeoutError("it stopped answering"))
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.end(reason.value or ConnectionError())
+
+    def end(self, error: BaseException | None = None) -> None:
+        """With no error, the owner is done with it and is not told."""
+        if not self._over:
+            self._over = True
+            self._expected.clear()
+            if error is not None:
+                self._ended(error)
+            close(self)

@@ -1,0 +1,302 @@
+import json
+from collections import Counter
+
+from twisted.internet.defer import Deferred
+
+from heartbeat_tw._registry.backend import Unavailable
+from heartbeat_tw.client import Announcer, NotRunning, Refused
+from tests.client.network import Daemon, Server
+from tests.client.support import SimulatedCase
+
+
+class AnnouncerCase(SimulatedCase):
+    def setUp(self):
+        super().setUp()
+        self.a, self.b, self.c = (Daemon(self.network) for _ in range(3))
+
+    def announce(self, *daemons, id="w", **options):
+        announcer = self.start(Announcer, [d.endpoint for d in daemons], "web", id, **options)
+        self.network.run()
+        return announcer
+
+    def record(self, id="w"):
+        return self.a.registry.roster.get("web", id).record
+
+
+class MemberTests(AnnouncerCase):
+    def test_staysUpOnAPingEachThirdOfTTL(self):
+        announcer = self.announce(self.a, self.b, address="web1:80", meta={"rack": 'é "4" x=y'})
+        self.successResultOf(announcer.whenRegistered())
+        self.assertEqual(announcer.daemon, self.a.endpoint)
+        before = self.a.registry.pings
+        self.network.run(300)
+        self.assertIn(self.a.registry.pings - before, (30, 31))
+        self.assertEqual((self.a.registry.beats, self.a.history("w")), (1, ["up"]))
+        self.assertEqual(self.record().address, "web1:80")
+        self.assertEqual(json.loads(self.record().meta), {"rack": 'é "4" x=y'})
+        self.assertEqual((self.b.attempts, self.log), ([], []))
+
+    def test_neverGoesStaleByItsOwnSetting(self):
+        self.announce(self.a, ttl="5m", stale=6)
+        self.network.run(100)
+        self.assertEqual((self.record().ttl, self.a.history("w")), (300, ["up"]))
+
+    def test_announcesTheWholeRecord(self):
+        self.a.beat("w", address="old:1", stale=5)
+        announcer = self.announce(self.a, meta={"zone": "a", "v": "1"})
+        announcer.add("web", "w", meta={"zone": "b"})
+        announcer.add("web", "w", meta={"v": "2"})
+        self.assertFalse(announcer.registered)
+        self.network.run()
+        self.assertEqual(self.record(), (None, '{"v":"2"}', 30, None))
+
+    def test_manyOverOneConnection(self):
+        announcer = self.announce(self.a)
+        for number in range(10_000):
+            announcer.add("web", f"m{number}")
+        registered = announcer.whenRegistered()
+        self.network.run(100)
+        self.successResultOf(registered)
+        self.assertEqual((self.a.counts(), len(self.a.attempts)), ({"up": 10_001}, 1))
+        self.assertLess(self.a.registry.pings, 20)
+        announcer.stopService()
+        self.network.run()
+        self.assertEqual(self.a.states(), {})
+
+    def test_churnDoesNotStarveTheQuietMember(self):
+        announcer = self.announce(self.a, ttl=3)
+        for number in range(50):
+            announcer.add("web", f"m{number}")
+            announcer.remove("web", f"m{number - 1}")
+            self.network.run(0.3)
+        self.assertEqual(self.a.states(), {"w": "up", "m49": "up"})
+        self.assertEqual(self.a.history("w"), ["up"])
+
+    def test_leavesOnStopAndReturnsOnStart(self):
+        announcer = self.announce(self.a)
+        stopped = announcer.stopService()
+        self.network.run()
+        self.successResultOf(stopped)
+        self.assertEqual(self.network.leftBehind(), [])
+        announcer.startService()
+        self.network.run(60)
+        self.assertEqual(self.a.history("w"), ["up", "left", "up"])
+
+    def test_startDuringAStop(self):
+        announcer = self.announce(self.a)
+        stopped = announcer.stopService()
+        announcer.startService()
+        self.network.run(60)
+        self.successResultOf(stopped)
+        self.assertEqual(self.a.states(), {"w": "up"})
+
+    def test_leaveIsDeliveredAfterAnOutage(self):
+        announcer = self.announce(self.a)
+        self.a.kill()
+        self.network.run(1)
+        announcer.remove("web", "w")
+        self.network.run(10)
+        self.a.restart()
+        self.network.run(10)
+        self.assertEqual((self.a.states(), self.network.leftBehind()), ({}, []))
+
+    def test_stopBetweenConnectionsStillLeaves(self):
+        announcer = self.announce(self.a, ttl=300)
+        self.a.hangUp()
+        self.network.run()
+        stopped = announcer.stopService()
+        self.network.run(2)
+        self.successResultOf(stopped)
+        self.assertEqual(self.a.history("w"), ["up", "stale", "left"])
+
+    def test_stopDoesNotWaitOnAFrozenDaemon(self):
+        announcer = self.announce(self.a)
+        self.a.freeze()
+        stopped = announcer.stopService()
+        self.network.run(2.1)
+        self.successResultOf(stopped)
+        self.assertIn("no daemon took the leave of 1", self.log[-1])
+
+    def test_stopWhileConnecting(self):
+        self.a.unplugged = True
+        announcer = self.announce(self.a)
+        registered, stopped = announcer.whenRegistered(), announcer.stopService()
+        self.network.run()
+        self.successResultOf(stopped)
+        self.failureResultOf(registered, NotRunning)
+
+    def test_badArguments(self):
+        good = {"daemons": self.a.endpoint, "service": "web", "id": "w"}
+        for bad, cause in [
+            ({"daemons": []}, "daemons is empty"),
+            ({"daemons": "reg1:8740"}, "tcp:HOST:PORT"),
+            ({"daemons": [8740]}, "expected an endpoint"),
+            ({"id": None}, "id must be a str"),
+            ({"service": "a\nb"}, "control character"),
+            ({"address": "web1"}, "HOST:PORT"),
+            ({"ttl": 0}, "ttl must be from"),
+            ({"stale": 30}, "shorter than ttl"),
+            ({"meta": {"TTL": "1"}}, "field of its own"),
+            ({"meta": {"weight": 3}}, "'weight' must be a str"),
+            ({"meta": {"big": "x" * 5000}}, "limit is 4096"),
+            ({"token": "a\nb"}, "one line"),
+            ({"healthy": True}, "callable"),
+        ]:
+            with self.assertRaises((TypeError, ValueError)) as caught:
+                Announcer(**{**good, **bad}, timer=self.network.timer)
+            self.assertIn(cause, str(caught.exception))
+
+
+class FailoverTests(AnnouncerCase):
+    def test_frozenAndUnpluggedDaemonsArePassedWithinTTL(self):
+        for number in range(100):
+            self.announce(self.a, self.b, self.c, id=f"m{number}")
+            self.network.run(0.1)
+        lastHeard = {}
+        self.a.freeze()
+        self.b.unplugged = True
+        for member in self.a.everyone():
+            lastHeard[member.id] = member.lastHeard()
+        self.network.run(30)
+        gaps = [event.time - lastHeard[event.id] for event in self.c.registry.log.after(0, 999)]
+        self.assertEqual(len(gaps), 100)
+        self.assertLess(max(gaps), 26)
+
+    def test_registersAgainWhenTheDaemonHangsUp(self):
+        self.announce(self.a)
+        self.a.hangUp()
+        self.network.run(5.1)
+        self.assertEqual(self.a.history("w"), ["up", "stale", "up"])
+
+    def test_backoffStaysUnderTTLAfterALongOutage(self):
+        self.announce(self.a)
+        self.a.kill()
+        self.network.run(3600)
+        self.assertLess(len(self.a.attempts), 3600 / 2.5)
+        self.assertEqual(len(self.log), 2)  # the loss, and the refused connection
+        self.a.restart()
+        self.network.until(lambda: self.a.registry.beats, 5.1)
+
+    def test_tenThousandComeBackSpreadOutAndNoneIsDown(self):
+        for number in range(10_000):
+            self.start(Announcer, self.a.endpoint, "web", f"m{number}")
+        self.network.run(1)
+        self.a.kill()
+        self.network.run()
+        self.a.restart()
+        self.a.attempts.clear()
+        self.network.run(31)
+        self.assertEqual((self.a.counts(), self.a.registry.beats), ({"up": 10_000}, 10_000))
+        self.assertEqual(self.a.registry.log.transitions["down"], 0)
+        busiest = max(Counter(int(time * 10) for time in self.a.attempts).values())
+        self.assertLess(busiest, 500)
+
+    def test_ourOwnStallIsNotTheDaemonsSilence(self):
+        announcer = self.announce(self.a, self.b)
+        self.a.freeze()
+        before = self.a.received.count(b"ping")
+        self.network.until(lambda: self.a.received.count(b"ping") > before, 11)
+        self.a.thaw()
+        self.network.stall(8)
+        self.network.run(30)
+        self.assertEqual((announcer.daemon, self.b.attempts), (self.a.endpoint, []))
+
+
+class RefusalTests(AnnouncerCase):
+    def test_wrongTokenIsLoggedOnceAndNotHammered(self):
+        for token, cause in ("guess", "wrong token"), (None, "needs a token"):
+            daemon = Daemon(self.network, token="s3cret")
+            announcer = self.announce(daemon, ttl=1, token=token)
+            self.assertIn(cause, str(self.failureResultOf(announcer.whenRegistered(), Refused)))
+            self.network.run(300)
+            self.assertLess(len(daemon.attempts), 15)
+            self.assertEqual(sum(cause in line for line in self.log), 1)
+        self.assertNotIn("guess", str(self.log))
+
+    def test_aDaemonThatRefusesDoesNotHoldUpAnother(self):
+        daemon = Daemon(self.network, token="s3cret")
+        announcer = self.announce(Daemon(self.network, token="other"), daemon, token="s3cret\n")
+        self.assertTrue(announcer.registered)
+        self.assertEqual(daemon.states(), {"w": "up"})
+
+    def test_notADaemon(self):
+        server = Server(self.network)
+        announcer = self.announce(server)
+        self.assertIn("--listen", str(self.failureResultOf(announcer.whenRegistered(), Refused)))
+
+    def test_oneRefusedMemberHarmsNoOther(self):
+        self.a.beat("big", earlier="x" * 3000)
+        announcer = self.announce(self.a, self.b)
+        announcer.add("web", "big", meta={"later": "x" * 3000})
+        announcer.add("web", "after")
+        registered = announcer.whenRegistered()
+        self.network.run(300)
+        self.assertIn("limit is 4096", str(self.failureResultOf(registered, Refused)))
+        self.assertEqual((self.a.history("w"), self.a.history("after")), (["up"], ["up"]))
+        self.assertLess(self.a.received.count(b"beat web big"), 15)
+        self.assertEqual(len(self.log), 1)
+
+    def test_tryAgainMovesToTheNextDaemon(self):
+        def unavailable(*args):
+            raise Unavailable("not ready")
+
+        self.a.registry.backend.admit = unavailable
+        announcer = self.announce(self.a, self.b)
+        self.assertEqual((announcer.daemon, self.b.states()), (self.b.endpoint, {"w": "up"}))
+
+    def test_fullDaemonsKeepTheMembersThatFit(self):
+        self.a.registry.maxMembers = self.b.registry.maxMembers = 1
+        announcer = self.announce(self.a, self.b)
+        announcer.add("web", "extra")
+        self.network.run(100)
+        self.assertEqual(self.b.history("w"), ["up"])
+        self.b.registry.maxMembers = 2
+        self.network.until(lambda: announcer.registered, 5.1)
+
+
+class HealthTests(AnnouncerCase):
+    def test_unwellIsStaleThenDownThenBack(self):
+        def broken():
+            raise OSError("no database")
+
+        for id, bad, cause in [
+            ("false", lambda: False, "returned False"),
+            ("raises", broken, "no database"),
+            ("hangs", Deferred, "no answer in 1 s"),
+        ]:
+            check = [lambda: True]
+            self.announce(self.a, id=id, ttl=3, healthy=lambda check=check: check[0]())
+            check[0] = bad
+            self.network.run(2.1)
+            self.assertEqual(self.a.states()[id], "stale")
+            self.network.run(10)
+            check[0] = lambda: True
+            self.network.run(1.1)
+            self.assertEqual(self.a.history(id), ["up", "stale", "down", "up"])
+            self.assertEqual(sum(cause in line for line in self.log), 1)
+
+    def test_notAnnouncedBeforeTheFirstAnswer(self):
+        answer = Deferred()
+
+        async def healthy():
+            return await answer
+
+        self.announce(self.a, healthy=healthy)
+        self.assertEqual(self.a.attempts, [])
+        answer.callback(True)
+        self.network.run()
+        self.assertEqual(self.a.states(), {"w": "up"})
+
+    def test_leavingWhileUnwellVouchesForNobody(self):
+        well = [True]
+        announcer = self.announce(self.a, healthy=lambda: well)
+        announcer.add("web", "other")
+        self.network.run()
+        well.clear()
+        self.network.run(11)
+        announcer.remove("web", "other")
+        self.network.run()
+        self.assertEqual(self.a.states(), {"w": "stale"})
+        announcer.stopService()
+        self.network.run()
+        self.assertEqual(self.a.history("w"), ["up", "stale", "left"])
