@@ -71,7 +71,7 @@ def _parse(
         options["timer"] = HashedWheelTimer(
             clock=reactor
         )  # the shared one is on the global reactor
-    wrap = partial(IdleTimeoutFactory, **options)
+    wrap: Callable[[Any], Any] = partial(IdleTimeoutFactory, **options)
     wrap(None)  # refuse bad values now, rather than on listening
     return ":".join(inner), wrap
 
@@ -83,7 +83,8 @@ class ServerEndpoint:
         self._inner = endpoints.serverFromString(reactor, description)
 
     def listen(self, protocolFactory: Any) -> Deferred[Any]:
-        return self._inner.listen(self._wrap(protocolFactory))
+        listening: Deferred[Any] = self._inner.listen(self._wrap(protocolFactory))
+        return listening
 
 
 @implementer(IStreamClientEndpoint)

@@ -197,7 +197,7 @@ class Watch:
                 self.lastRead = max(self.lastRead, movedAt)
             elif outflow.heldFor and not outflow.backlog:  # it came and went between two samples
                 self.listener._excuse(self, outflow.heldFor, movedAt)
-            if outflow.drained or outflow.heldFor:
+            if outflow.drained or (outflow.heldFor and outflow.moved):
                 self.lastWrite = max(self.lastWrite, movedAt)
         if not stuck and not self._disconnecting():
             self._excusePause()
