@@ -28,6 +28,10 @@ class Heartbeat(HeartbeatProtocol, Unguarded):
         self.transport.write(b"?")
 
 
+class Idle(Heartbeat):
+    readerIdleTime = 2
+
+
 class Keepalive(Unguarded):
     tcpKeepalive = TCPKeepalive(idle=1, interval=1, probes=2)
 
@@ -42,6 +46,7 @@ class UserTimeout(Unguarded):
 ROLES = {
     "unguarded": Unguarded,
     "heartbeat": Heartbeat,
+    "idle": Idle,
     "keepalive": Keepalive,
     "userTimeout": UserTimeout,
 }

@@ -6,6 +6,7 @@ import sys
 import time
 
 from twisted.internet import endpoints, reactor
+from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SkipTest
 
 from heartbeat_tw import Deadline, HeartbeatTimeout, MissedPings
@@ -55,7 +56,7 @@ class FrozenPeerTests(RealTestCase):
         port = freePort()
         echo = Child.python(self, *PEER, "echo", "127.0.0.1", port, cwd=ROOT)
         await echo.says("listening")
-        watcher = Child.python(self, *PEER, "heartbeat", "127.0.0.1", port, cwd=ROOT)
+        watcher = Child.python(self, *PEER, "idle", "127.0.0.1", port, cwd=ROOT)
         await watcher.says("heard")
         echo.freeze()
         watcher.freeze()
@@ -72,19 +73,21 @@ class BlockedReactorTests(RealTestCase):
     async def test_readsBeforeItJudges(self):
         """A block too short to count as a stall: the timer comes up first, but data is waiting."""
         server, client = await self.connect(Idler(), Recorder())
-        server.setIdleTimes(reader=0.05)
 
-        def block():
+        def block(data):
+            server.setIdleTimes(reader=0.05)
             client.transport.socket.send(b"x")
             time.sleep(0.2)
 
-        block()
-        await eventually(lambda: server.received)
-        self.assertEqual(server.events, [])
+        heard = Deferred()
+        client.dataReceived = block
+        server.dataReceived = lambda data: heard.callback(list(server.events))
+        server.transport.write(b"go")
+        self.assertEqual(await heard, [])
 
     async def test_aLongBlock(self):
         """Both ends are in this reactor, so nothing is waiting afterwards."""
-        settings = {"pingInterval": 0.2, "failureDetector": Deadline(1)}
+        settings = {"pingInterval": 0.2, "failureDetector": Deadline(1), "readerIdleTime": 1}
         server, client = await self.connect(Pinger(**settings), Pinger(**settings))
         time.sleep(2)
         received = server.received
