@@ -125,37 +125,46 @@ class Answering(NoPolling):
         return count
 
 
-def inMemory(kind: str, count: int, interval: float, rounds: int) -> dict:
+def inMemory(kind: str, count: int, rounds: int) -> dict:
     """Connect, ping and answer `rounds` times on average, and disconnect; with no waiting."""
     # The reactor's real heap and the real wheel, on a time that this function moves.
-    now = [0.0]
-    reactor.seconds = lambda: now[0]
+    now = 0.0
+    reactor.seconds = lambda: now
     verdicts: list[object] = []
-    protocol = servers(interval, interval * 3, verdicts.append)[kind]
+    protocol = servers(60, 180, verdicts.append)[kind]
     protocol.idleTimer = HashedWheelTimer(clock=proxyForInterface(IReactorTime)(reactor))
     polling, transports, size = Answering(), [], psutil.Process().memory_info
-    before, started, pings = size().rss, time.process_time(), 0
-    steps = 600
-    for step in itertools.count():
-        if pings >= count * rounds:
-            break
-        now[0] = step * interval / steps
-        while len(transports) < min(count, count * (step + 1) // steps):
+    ticks, steps = itertools.count(), 250  # 25 s, which is before the first ping
+
+    before, started = size().rss, time.process_time()
+    for step in range(steps):
+        now = next(ticks) / 10
+        while len(transports) < count * (step + 1) // steps:
             transport = TCP(protocol(), polling=polling)
             transport.protocol.makeConnection(transport)
             transports.append(transport)
-        if kind == "bare" and step >= steps:
-            share = step % steps
-            for transport in transports[count * share // steps : count * (share + 1) // steps]:
+        reactor.runUntilCurrent()
+
+    connected, pings = time.process_time(), 0
+    while pings < count * rounds:
+        now = next(ticks) / 10
+        if kind == "bare":
+            for transport in transports[pings % count : pings % count + count // steps]:
                 transport.write(PING)
         reactor.runUntilCurrent()
         pings += polling.answer()
+    pinging = time.process_time() - connected
     memory = size().rss - before
+    assert not verdicts, "a peer that answered was declared dead"
+
     while transports:
         transports.pop().connectionLost(connectionDone)
     reactor.runUntilCurrent()
-    assert not verdicts, "a peer that answered was declared dead"
-    return {"cpu": time.process_time() - started, "memory": memory, "pings": pings}
+    return {
+        "ping": pinging / pings * 1e6,
+        "connection": (time.process_time() - started - pinging) / count * 1e6,
+        "memory": memory / count,
+    }
 
 
 def realTable(quick: bool) -> Table:
@@ -183,23 +192,18 @@ def memoryTable(quick: bool) -> Table:
     count, results = 20_000 if quick else 1_000_000, {}
     for kind in ["bare", *KINDS]:
         progress(f"{count:,} connections in memory: {kind}")
-        results[kind] = isolated(inMemory, kind, count, 60, 2)
-    bare = results.pop("bare")
-    added = {k: {key: r[key] - bare[key] for key in ("cpu", "memory")} for k, r in results.items()}
-    ours = added[KINDS[0]]
+        results[kind] = isolated(inMemory, kind, count, 3)
+    bare, ours = results["bare"], results[KINDS[0]]
+
+    def cell(kind: str, key: str, form: str) -> str:
+        added = results[kind][key] - bare[key]
+        return f"{form.format(added)} ({added / (ours[key] - bare[key]):.1f}x)"
+
+    forms = {"ping": "{:.1f} us", "connection": "{:.1f} us", "memory": "{:,.0f} B"}
     return Table(
         "connections-memory",
-        ["server", "connections", "pings", "CPU for heartbeats", "memory for heartbeats"],
-        [
-            [
-                kind,
-                f"{count:,}",
-                f"{results[kind]['pings']:,}",
-                f"{cost['cpu']:.1f} s ({cost['cpu'] / ours['cpu']:.1f}x)",
-                f"{cost['memory'] / 1e6:,.0f} MB ({cost['memory'] / ours['memory']:.1f}x)",
-            ]
-            for kind, cost in added.items()
-        ],
+        ["server", "connections", "CPU a heartbeat", "CPU to open and close", "memory"],
+        [[kind, f"{count:,}", *(cell(kind, *each) for each in forms.items())] for kind in KINDS],
     )
 
 

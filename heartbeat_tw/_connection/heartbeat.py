@@ -258,7 +258,7 @@ class HeartbeatProtocol(IdleStateProtocol):
     def _nextAlarm(self, watch: Watch) -> float:
         if self.readerIdleTime or self.writerIdleTime or self.allIdleTime:
             return min(super()._nextAlarm(watch), self._deadline(watch))
-        return self._deadline(watch)
+        return self._deadline(watch)  # the usual case, which runs twice for every ping
 
     def _raiseAlarms(self, watch: Watch) -> None:
         if self._deadline(watch) <= watch.now() and watch.usable():

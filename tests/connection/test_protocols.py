@@ -22,7 +22,7 @@ from heartbeat_tw import IdleStateProtocol, IdleTimeoutFactory, PingPongProtocol
 from tests.connection.support import Idler, Quitter, RealTestCase, Recorder, overEachKind, wireOf
 from tests.support.real import eventually, sleep
 
-IDLE = 0.6
+IDLE, ROUNDS = 0.6, 18  # the rounds last half as long again as the idle time
 
 
 def mixed(base, **namespace):
@@ -31,7 +31,7 @@ def mixed(base, **namespace):
 
 class ForeignTestCase(RealTestCase):
     async def busyThenSilent(self, wire, speak):
-        for _ in range(25):
+        for _ in range(ROUNDS):
             self.assertFalse(wire.disconnecting or wire.disconnected, "closed while busy")
             await speak()
             await sleep(IDLE / 12)
@@ -64,7 +64,7 @@ class StreamTests(ForeignTestCase):
         _, far = await self.connect(near, LineReceiver(), kind)
         near.setIdleTimes(reader=IDLE)
         await self.busyThenSilent(wireOf(near.transport), lambda: succeed(far.sendLine(b"hi")))
-        self.assertEqual(lines, [b"hi"] * 25)
+        self.assertEqual(lines, [b"hi"] * ROUNDS)
 
     @overEachKind
     async def test_writesAreSeen(self, kind):
@@ -89,7 +89,7 @@ class StreamTests(ForeignTestCase):
         await far.callRemote(Switch, ClientFactory.forProtocol(Recorder))
         near.setIdleTimes(reader=IDLE)
         await self.busyThenSilent(near.transport, lambda: succeed(far.transport.write(b"x")))
-        self.assertEqual(near.innerProtocol.received, 25)
+        self.assertEqual(near.innerProtocol.received, ROUNDS)
 
     async def test_ssh(self):
         key = keys.Key(Ed25519PrivateKey.generate())
@@ -229,7 +229,7 @@ class WebTests(ForeignTestCase):
             await websocket.WebSocketClientEndpoint(route, "ws://localhost/").connect(far)
             self.dropAtEnd(far.transport.transport)
             await self.busyThenSilent(wires[0], lambda: succeed(far.transport.sendTextMessage("x")))
-            self.assertEqual(near.messages, ["x"] * 25)
+            self.assertEqual(near.messages, ["x"] * ROUNDS)
 
         return self.eachWay(test)
 
@@ -252,6 +252,6 @@ class WebTests(ForeignTestCase):
             self.dropAtEnd(far.transport)
             await eventually(lambda: far.state == far.STATE_OPEN)
             await self.busyThenSilent(wires[0], lambda: succeed(far.sendMessage(b"x")))
-            self.assertEqual(messages, [b"x"] * 25)
+            self.assertEqual(messages, [b"x"] * ROUNDS)
 
         return self.eachWay(test)
