@@ -163,12 +163,20 @@ class Announcer(Service):
             self._health.stop()
             self._book.suspend()
             self._farewell.set(FAREWELL, self._leaveUnheard)
-            self._stepping.soon(self._step)
+            self._stepping.set(0, self._hurry)
         elif not self._stopped:
             return succeed(None)
         stopped = self._stopped.add()
         self._registered.fail(NotRunning("the Announcer was stopped"))
         return stopped
+
+    def _hurry(self) -> None:
+        """Find a daemon that takes the leave, within `FAREWELL`."""
+        if self._session is None:
+            self._client.stopService()  # which ends its wait
+        elif len(self._rota.daemons) > 1:
+            self._session.failureDetector = AnswerWithin(min(self._patience, FAREWELL / 2))
+        self._step()
 
     def _leaveUnheard(self) -> None:
         _log.warn(
@@ -216,7 +224,7 @@ class Announcer(Service):
 
     def _retryDelay(self, attempt: int) -> float:
         self._daemon, delay = self._rota.next()
-        return delay
+        return delay if self.running else min(delay, FAREWELL / 10)
 
     def _connect(self, factory: Any) -> Deferred[Any]:
         def failed(failure: Failure) -> Failure:

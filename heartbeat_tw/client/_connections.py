@@ -6,13 +6,13 @@ from typing import Any
 from twisted.internet.abstract import isIPAddress, isIPv6Address
 from twisted.internet.defer import Deferred, maybeDeferred, succeed
 from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, TCP6ClientEndpoint
-from twisted.internet.interfaces import IReactorTime
 from twisted.internet.protocol import Factory
 from twisted.python.failure import Failure
 
 from heartbeat_tw._connection import IdleStateProtocol
 from heartbeat_tw._connection.patching import Interception
-from heartbeat_tw.client._waiting import Waiters
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw.client._waiting import Later, Waiters
 
 
 def hostEndpoint(reactor: Any, host: str, port: int) -> Any:
@@ -24,11 +24,25 @@ def hostEndpoint(reactor: Any, host: str, port: int) -> Any:
     return HostnameEndpoint(reactor, host, port)
 
 
-def within(seconds: float, clock: IReactorTime, connecting: Deferred[Any]) -> Deferred[Any]:
-    def late(result: object, timeout: float) -> None:
-        raise TimeoutError(f"no connection within {timeout:.3g} s")
+def within(seconds: float, timer: HashedWheelTimer, connecting: Deferred[Any]) -> Deferred[Any]:
+    """Like `addTimeout`, except that a stall of this process starts the time again."""
+    alarm, late = Later(timer), False
 
-    return connecting.addTimeout(seconds, clock, late)
+    def ring(stalledFor: float) -> None:
+        nonlocal late
+        if late := stalledFor == timer.stalledFor:
+            connecting.cancel()
+        else:
+            alarm.set(seconds, ring, timer.stalledFor)
+
+    def settled(result: object) -> object:
+        alarm.cancel()
+        if late and isinstance(result, Failure):
+            raise TimeoutError(f"no connection within {seconds:.3g} s")
+        return result
+
+    alarm.set(seconds, ring, timer.stalledFor)
+    return connecting.addBoth(settled)
 
 
 def close(protocol: IdleStateProtocol) -> None:
@@ -68,12 +82,23 @@ class Connections:
         self, endpoint: Any, build: Callable[[Any], Any], lost: Callable[[Any, Failure], None]
     ) -> Deferred[Any]:
         """Gives what `build` made, once it is connected. `lost` follows its `connectionLost`."""
+        outcome: object = None
 
         def tracked(addr: Any) -> Any:
             protocol = build(addr)
 
+            def makeConnection(original: Callable[[Any], object], transport: Any) -> None:
+                nonlocal outcome
+                making.undo()
+                outcome = self._open[id(protocol)] = protocol
+                try:
+                    original(transport)
+                except Exception:  # with which an endpoint would never fire
+                    outcome = Failure()
+                    close(protocol)
+
             def connectionLost(original: Callable[[Failure], object], reason: Failure) -> None:
-                interception.undo()
+                losing.undo()
                 try:
                     original(reason)
                 finally:
@@ -82,18 +107,14 @@ class Connections:
                     if not self._open:
                         self._closed.fire(None)
 
-            interception = Interception(protocol, "connectionLost", connectionLost)
-            built.append(protocol)
+            making = Interception(protocol, "makeConnection", makeConnection)
+            losing = Interception(protocol, "connectionLost", connectionLost)
             return protocol
 
         def settled(result: object) -> object:
             self._attempts.discard(attempt)
-            if isinstance(result, Failure):
-                return result
-            protocol = self._open[id(built[-1])] = built[-1]
-            return protocol
+            return result if isinstance(result, Failure) else outcome
 
-        built: list[Any] = []
         attempt: Deferred[Any] = maybeDeferred(endpoint.connect, Building(tracked))
         self._attempts.add(attempt)
         return attempt.addBoth(settled)

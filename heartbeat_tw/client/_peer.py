@@ -94,7 +94,7 @@ class Peer:
 
     def _heard(self, heard: bool, protocol: HeartbeatProtocol) -> None:
         if heard and protocol is self._protocol:
-            if self._failures:
+            if self.failed:
                 _log.info("peer {peer} is back", peer=self.name)
             self._slow.cancel()
             self.live, self.failed, self.status = protocol, False, "alive"
@@ -111,19 +111,21 @@ class Peer:
             self._fail(describe(reason.value or ConnectionError()))
 
     def _fail(self, problem: str) -> None:
+        self.disconnect()
         now = self._now()
-        self._failures = 1 if now - self._liveAt >= SETTLED else self._failures + 1
+        self._failures += 1
         if self._failures == 1 or problem != self.status:
             _log.warn("peer {peer} is not in use: {problem}", peer=self.name, problem=problem)
         self.failed, self.status = True, problem
         self._retryAt = now + backoff(self._failures, LONGEST)
         self._hurriedAt = now + backoff(self._failures, HURRIED)
-        self.disconnect()
         self._around.changed()
 
     def disconnect(self) -> None:
         attempt, protocol = self._attempt, self._protocol
         self._attempt = self._protocol = self.live = None
+        if self._now() - self._liveAt >= SETTLED:
+            self._failures = 0
         self._liveAt, self.usedAt = inf, -inf
         self._slow.cancel()
         self._watchUsage()

@@ -100,10 +100,10 @@ class PeerPool(Service):
 
         Fails with `NoLivePeer` after `timeout` seconds, or with `NotRunning`. It can be cancelled.
         """
-        if not self.running:
-            return fail(NotRunning("the PeerPool is not running: call startService() first"))
         if self._balancing or self._dormant:
             self._balance(asked=True)
+        if not self.running:
+            return fail(NotRunning("the PeerPool is not running: call startService() first"))
         if (protocol := self._take()) is not None:
             return succeed(protocol)
         if timeout is not None:
@@ -139,6 +139,7 @@ class PeerPool(Service):
             self._balancing.cancel()
             self._retrying.cancel()
             self._turns.clear()
+            self._dormant = False
             while self._peers:
                 self._peers.popitem()[1].disconnect()
             self._factory.doStop()

@@ -125,15 +125,22 @@ class Visit:
         passing = response.code >= 500 or response.code in (408, 429)
         raise (ConnectionError if passing else Refused)(f"status {response.code}: {reason}")
 
+    async def _page(self, path: str, evenIfBehind: bool) -> Any:
+        page = json.loads(await (await self._get(path)).content())
+        self.behind |= page["outOfDate"]
+        if self.behind and not evenIfBehind:
+            raise ConnectionError(BEHIND)
+        return page
+
     async def list(self, evenIfBehind: bool) -> tuple[dict[str, Member], str]:
         """The members by id, and the revision to watch from."""
         members = {}
-        path = f"/v1/services/{quote(self._settings.service, safe='')}?limit={PAGE}"
+        path = f"/v1/services/{quote(self._settings.service, safe='')}?limit="
+        if self.daemon.problem == BEHIND:  # it may be asked often, and for long: ask for little
+            await self._page(f"{path}1", evenIfBehind)
+        path += str(PAGE)
         while path:
-            page = json.loads(await (await self._get(path)).content())
-            self.behind |= page["outOfDate"]
-            if self.behind and not evenIfBehind:
-                raise ConnectionError(BEHIND)
+            page = await self._page(path, evenIfBehind)
             members.update({each["id"]: memberFrom(each) for each in page["members"]})
             path = page["next"]
         return members, page["revision"]

@@ -105,9 +105,19 @@ class MemberTests(AnnouncerCase):
         self.a.hangUp()
         self.network.run()
         stopped = announcer.stopService()
-        self.network.run(2)
+        self.network.run()
         self.successResultOf(stopped)
         self.assertEqual(self.a.history("w"), ["up", "stale", "left"])
+
+    def test_leavesThroughAnotherDaemonIfItsOwnIsFrozen(self):
+        announcer = self.announce(self.a, self.b)
+        self.b.beat("w")
+        self.network.run(1)
+        self.a.freeze()
+        stopped = announcer.stopService()
+        self.network.run(1.5)
+        self.successResultOf(stopped)
+        self.assertEqual(self.b.states(), {})
 
     def test_stopDoesNotWaitOnAFrozenDaemon(self):
         announcer = self.announce(self.a)
@@ -152,11 +162,9 @@ class FailoverTests(AnnouncerCase):
         for number in range(100):
             self.announce(self.a, self.b, self.c, id=f"m{number}")
             self.network.run(0.1)
-        lastHeard = {}
+        lastHeard = {member.id: member.lastHeard() for member in self.a.everyone()}
         self.a.freeze()
         self.b.unplugged = True
-        for member in self.a.everyone():
-            lastHeard[member.id] = member.lastHeard()
         self.network.run(30)
         gaps = [event.time - lastHeard[event.id] for event in self.c.registry.log.after(0, 999)]
         self.assertEqual(len(gaps), 100)
@@ -200,6 +208,14 @@ class FailoverTests(AnnouncerCase):
         self.network.stall(8)
         self.network.run(30)
         self.assertEqual((announcer.daemon, self.b.attempts), (self.a.endpoint, []))
+
+    def test_ourOwnStallWhileConnecting(self):
+        announcer = self.start(Announcer, [self.a.endpoint, self.b.endpoint], "web", "w")
+        self.network.advance(0)
+        self.assertEqual((len(self.a.attempts), self.a.connections()), (1, []))
+        self.network.stall(60)
+        self.network.run()
+        self.assertEqual((announcer.daemon, self.log), (self.a.endpoint, []))
 
 
 class RefusalTests(AnnouncerCase):

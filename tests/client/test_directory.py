@@ -220,6 +220,7 @@ class OutageTests(DirectoryCase):
         self.network.run()
         self.assertEqual((self.ids(web), web.daemon), (["new", "same"], self.a.url))
         self.assertIn("out of date", web.problem)
+        self.assertEqual(self.b.received.count(b"limit=2000"), 1)
         self.a.kill()
         self.network.run(10)
         self.assertEqual((self.ids(web), web.outOfDate), (["new", "same"], True))

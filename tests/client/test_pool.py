@@ -138,6 +138,12 @@ class LivenessTests(PoolCase):
         self.network.run(1.1)
         self.assertIn("HeartbeatProtocol", str(self.failureResultOf(acquired, NoLivePeer)))
 
+    def test_protocolThatFailsToStart(self):
+        self.patch(Link, "connectionMade", lambda self: 1 / 0)
+        acquired = self.pool(self.servers(1)).acquire(1)
+        self.network.run(1.1)
+        self.assertIn("division by zero", str(self.failureResultOf(acquired, NoLivePeer)))
+
 
 class SubsetTests(PoolCase):
     def test_subsetDependsOnlyOnTheKey(self):
