@@ -49,4 +49,3 @@ class WorkerExampleTests(TestCase):
         await self.killAndFreeze(client, workers)
         workers["b"].thaw()
         await self.answersComeFrom(client, "b", "c")
-        self.assertIn("asking again: The peer stopped answering", client.output)

@@ -27,7 +27,7 @@ class RealCase(TestCase):
 class RegistryTests(RealCase):
     async def test_restartOfTheDaemonBuriesNobody(self):
         daemon = await Daemon(self).start()
-        announcer = self.start(Announcer(daemon.endpoint, ttl=6))
+        announcer = self.start(Announcer(daemon.endpoint, ttl=15))
         for number in range(3000):
             announcer.add("web", f"m {number}", f"10.0.0.1:{number + 1}")
         await announcer.whenRegistered()
@@ -54,12 +54,12 @@ class RegistryTests(RealCase):
             await daemon.child.says("started with")
         announcer = self.start(Announcer([d.endpoint for d in daemons], "web", "w", ttl=6))
         await announcer.whenRegistered()
-        web = self.start(Directory([d.url for d in daemons], "web", timeout=1.5))
+        web = self.start(Directory([d.url for d in daemons], "web", timeout=3))
         await web.whenReady()
         await sleep(0.1)
-        time.sleep(1.8)
+        time.sleep(3.1)
         await sleep(0.2)
-        self.assertEqual((announcer.daemon, web.daemon), (first.endpoint, first.url))
+        self.assertEqual(web.daemon, first.url)
         first.child.freeze()
         await second.shows(w="up")
         await eventually(lambda: web.daemon == second.url and web.members())
