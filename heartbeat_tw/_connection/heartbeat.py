@@ -38,25 +38,6 @@ def _checkDetector(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a detector, such as MissedPings(3), not {value!r}")
 
 
-class Pulse:
-    """
-    Where one connection stands with its pings.
-
-    @ivar firstPing: When the first ping of a silence went out. It has been answered if there was a
-        read at or after that time.
-    @ivar nextPing: When the next is due, if there is no other traffic.
-    @ivar excused: The silence counts from here, if that is later than the last read.
-    @ivar timedPing: When the ping went out that the next pong answers.
-    """
-
-    __slots__ = ("delays", "excused", "firstPing", "lastPing", "nextPing", "timedPing")
-
-    def __init__(self) -> None:
-        self.firstPing = self.lastPing = self.nextPing = self.excused = _NEVER
-        self.timedPing: float | None = None
-        self.delays: tuple[float, ...] = ()
-
-
 class HeartbeatProtocol(IdleStateProtocol):
     """
     A mixin that pings a quiet peer, and drops one that does not answer.
@@ -80,7 +61,13 @@ class HeartbeatProtocol(IdleStateProtocol):
     failureDetector: IFailureDetector = MissedPings(3)
     roundTripTime: float | None = None
 
-    _pulse: Pulse | None = None
+    # Kept on the protocol, because an object of their own would cost more than they do.
+    _firstPingAt = _NEVER  # the first of a silence; a read at or after this time has answered it
+    _lastPingAt = _NEVER
+    _nextPingAt = _NEVER  # if there is no other traffic
+    _timedPingAt: float | None = None  # the ping that the next pong answers
+    _excusedUntil = _NEVER  # the silence counts from here, if that is later than the last read
+    _replyDelays: tuple[float, ...] = ()
     _pingOnStart = False
     _heardTap: Interception | None = None
     _heardWaiters: tuple[Deferred[bool], ...] = ()
@@ -116,10 +103,10 @@ class HeartbeatProtocol(IdleStateProtocol):
 
     def pongReceived(self) -> None:
         """Call this when a ping is answered, if you want `roundTripTime`."""
-        pulse, watch = self._pulse, self._idleWatch
-        if pulse is not None and watch is not None and pulse.timedPing is not None:
-            self.roundTripTime = watch.now() - pulse.timedPing
-            pulse.timedPing = None
+        watch = self._idleWatch
+        if watch is not None and self._timedPingAt is not None:
+            self.roundTripTime = watch.now() - self._timedPingAt
+            self._timedPingAt = None
 
     def pingNow(self) -> None:
         """Ping at once, or as soon as the connection is made. Does nothing once it is closing."""
@@ -137,7 +124,7 @@ class HeartbeatProtocol(IdleStateProtocol):
             waiter.callback(False)
         else:
             self._heardWaiters += (waiter,)
-            if self._pulse is not None:
+            if self._idleWatch is not None and self._idleWatch.started:
                 self._listenOnce()
         return waiter
 
@@ -165,16 +152,16 @@ class HeartbeatProtocol(IdleStateProtocol):
         return waiters
 
     def _heardOnce(self, dataReceived: Callable[[bytes], object], data: bytes) -> object:
-        pulse, watch = self._pulse, self._idleWatch
-        if not data or pulse is None or watch is None:
+        watch = self._idleWatch
+        if not data or watch is None:
             return dataReceived(data)
         waiters = self._stopListening()
         window = self.failureDetector.window
-        if window and pulse.firstPing > _NEVER:
+        if window and self._firstPingAt > _NEVER:
             # After a stall of our own, the delay says nothing about the peer.
-            if watch.timer.resumedAt < pulse.firstPing:
-                pulse.delays = (*pulse.delays, watch.now() - pulse.firstPing)[-window:]
-            pulse.firstPing = _NEVER
+            if watch.timer.resumedAt < self._firstPingAt:
+                self._replyDelays = (*self._replyDelays, watch.now() - self._firstPingAt)[-window:]
+            self._firstPingAt = _NEVER
         try:
             return dataReceived(data)
         finally:
@@ -187,7 +174,7 @@ class HeartbeatProtocol(IdleStateProtocol):
             return None
         return self._heartbeatVerdict
 
-    def _judge(self, watch: Watch) -> None:
+    def _declareDead(self, watch: Watch) -> None:
         self._judgedAt = watch.now()
         verdict = HeartbeatTimeout(self._judgedAt - watch.lastRead, self.failureDetector)
 
@@ -210,13 +197,13 @@ class HeartbeatProtocol(IdleStateProtocol):
             for waiter in waiters:
                 waiter.callback(verdict)
 
-    def _deadline(self, watch: Watch) -> float:
-        pulse, heard = self._pulse, watch.lastRead
-        if pulse is None or heard >= pulse.firstPing or heard < self._judgedAt:
+    def _deathAt(self, watch: Watch) -> float:
+        heard = watch.lastRead
+        if heard >= self._firstPingAt or heard < self._judgedAt:
             return inf
-        since = heard if heard > pulse.excused else pulse.excused
+        since = heard if heard > self._excusedUntil else self._excusedUntil
         return self.failureDetector.deadline(
-            since, pulse.firstPing, self.pingInterval, pulse.delays
+            since, self._firstPingAt, self.pingInterval, self._replyDelays
         )
 
     # What a Watch asks of its listener
@@ -234,10 +221,12 @@ class HeartbeatProtocol(IdleStateProtocol):
             raise TypeError(f"{type(self).__name__} must define sendPing")
         wait = _spread(interval)
         IdleStateProtocol._startWatch(self, watch, wait)
-        self._pulse = pulse = Pulse()
-        pulse.lastPing, pulse.nextPing = watch.lastRead, watch.lastRead + wait
         if self._heartbeatEnded:  # this instance has had a connection before
-            self._heartbeatEnded, self._heartbeatVerdict, self._judgedAt = False, None, _NEVER
+            self._excusedUntil = self._judgedAt = _NEVER
+            self._heartbeatVerdict, self._replyDelays = None, ()
+        self._heartbeatEnded = False
+        self._firstPingAt, self._timedPingAt = _NEVER, None
+        self._lastPingAt, self._nextPingAt = watch.lastRead, watch.lastRead + wait
         if self._heardWaiters:
             self._listenOnce()
         if self._pingOnStart:
@@ -249,7 +238,6 @@ class HeartbeatProtocol(IdleStateProtocol):
         if self._heartbeatVerdict is not None:
             self._heartbeatVerdict = self._standingVerdict(watch)
         self._heartbeatEnded = True
-        self._pulse = None
         if self._heardTap or self._heardWaiters or self._deadWaiters:
             for waiter in self._stopListening():
                 waiter.callback(False)
@@ -257,50 +245,48 @@ class HeartbeatProtocol(IdleStateProtocol):
 
     def _nextAlarm(self, watch: Watch) -> float:
         if self.readerIdleTime or self.writerIdleTime or self.allIdleTime:
-            return min(super()._nextAlarm(watch), self._deadline(watch))
-        return self._deadline(watch)  # the usual case, which runs twice for every ping
+            return min(super()._nextAlarm(watch), self._deathAt(watch))
+        return self._deathAt(watch)  # the usual case, which runs twice for every ping
 
     def _raiseAlarms(self, watch: Watch) -> None:
-        if self._deadline(watch) <= watch.now() and watch.usable():
-            self._judge(watch)
+        if self._deathAt(watch) <= watch.now() and watch.usable():
+            self._declareDead(watch)
         super()._raiseAlarms(watch)
 
     def _nextChore(self, watch: Watch, now: float) -> float:
-        pulse, interval, heard = self._pulse, self.pingInterval, watch.lastRead
-        assert pulse is not None
-        if heard < pulse.firstPing:
+        interval, heard = self.pingInterval, watch.lastRead
+        if heard < self._firstPingAt:
             # Look again at the usual time, but give a ping that is still unanswered its interval.
-            return pulse.nextPing if pulse.nextPing > now else pulse.lastPing + interval
+            return self._nextPingAt if self._nextPingAt > now else self._lastPingAt + interval
         both = heard if heard < watch.lastWrite else watch.lastWrite
-        if both > pulse.lastPing + interval / 10:  # more than the last ping and its answer
+        if both > self._lastPingAt + interval / 10:  # more than the last ping and its answer
             return both + interval
-        return pulse.nextPing
+        return self._nextPingAt
 
     def _doChore(self, watch: Watch, now: float) -> None:
-        pulse, interval = self._pulse, self.pingInterval
-        if pulse is None or not watch.usable():
+        if not watch.usable():
             return
-        if 0 <= now - pulse.nextPing < interval / 4:
-            pulse.nextPing += interval
+        interval = self.pingInterval
+        if 0 <= now - self._nextPingAt < interval / 4:
+            self._nextPingAt += interval
         else:
             # Out of step, after traffic or a stall that other connections may have shared.
-            pulse.nextPing = now + _spread(interval)
+            self._nextPingAt = now + _spread(interval)
             watch.inspect()
-        if watch.lastRead >= pulse.firstPing:
-            pulse.firstPing = pulse.timedPing = now
+        if watch.lastRead >= self._firstPingAt:
+            self._firstPingAt = self._timedPingAt = now
             if self.failureDetector.window:
                 self._listenOnce()
-        pulse.lastPing = now
+        self._lastPingAt = now
         self._runHandler(self.sendPing)
 
     def _excuse(self, watch: Watch, seconds: float, until: float) -> None:
         super()._excuse(watch, seconds, until)
-        pulse, heard = self._pulse, watch.lastRead
-        if pulse is not None:
-            since = max(heard, pulse.excused)
-            pulse.excused = max(since, min(since + seconds, until))
-            if heard < pulse.firstPing < until:
-                pulse.firstPing = min(pulse.firstPing + seconds, until)
+        heard = watch.lastRead
+        since = max(heard, self._excusedUntil)
+        self._excusedUntil = max(since, min(since + seconds, until))
+        if heard < self._firstPingAt < until:
+            self._firstPingAt = min(self._firstPingAt + seconds, until)
 
     def _trustsPeer(self) -> bool:
         return self._standingVerdict(self._idleWatch) is None
