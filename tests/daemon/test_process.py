@@ -5,6 +5,7 @@ import resource
 import signal
 import socket
 import ssl
+import sys
 import threading
 import time
 import urllib.request
@@ -46,7 +47,8 @@ class StartTests(TestCase):
             daemon = Daemon(
                 self, "--listen=unix:l", "--http=unix:h", flag, "tcp:0", *flags, token=token
             )
-            daemon.wrapper = (need("unshare"), "--map-root-user", "--net")  # nowhere, in fact
+            # In a network namespace of its own, where everywhere is nowhere.
+            daemon.runner = (need("unshare"), "--map-root-user", "--net", *daemon.runner)
             return daemon
 
         for flag in ("--listen", "--http"):
@@ -67,7 +69,8 @@ class StartTests(TestCase):
 
     async def test_daemonized(self):
         daemon = Daemon(self)
-        self.assertEqual(await daemon.spawn(twistd=()).exits(), 0)
+        foreground, daemon.runner = daemon.runner, (sys.executable, *TWISTD)
+        self.assertEqual(await daemon.spawn().exits(), 0)
         pidFile = daemon.directory / "twistd.pid"
         pid = int(pidFile.read_text())
         self.addCleanup(lambda: pidFile.exists() and os.kill(pid, signal.SIGKILL))
@@ -75,9 +78,10 @@ class StartTests(TestCase):
         await daemon.beat("b", ttl=0.2)
         await daemon.shows(b="down")
 
-        second = Daemon(self, "--state", str(daemon.directory / "heartbeat.db")).spawn(twistd=())
-        self.assertEqual(await second.exits(), 1)
-        self.assertIn("in use by another process", second.output)
+        second = Daemon(self, "--state", str(daemon.directory / "heartbeat.db"))
+        second.runner, daemon.runner = daemon.runner, foreground
+        self.assertEqual(await second.spawn().exits(), 1)
+        self.assertIn("in use by another process", second.child.output)
 
         os.kill(pid, signal.SIGTERM)
         await eventually(lambda: not pidFile.exists())

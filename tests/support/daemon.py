@@ -91,7 +91,7 @@ class Daemon:
         self.endpoint = f"tcp:127.0.0.1:{self.linePort}"
         self.url = f"http://127.0.0.1:{self.httpPort}"
         self.token = token
-        self.wrapper = ()
+        self.runner = (sys.executable, *TWISTD, "-n", "--pidfile=")
         self.flags = [
             *("--listen", f"tcp:{self.linePort}:interface=127.0.0.1"),
             *("--http", f"tcp:{self.httpPort}:interface=127.0.0.1"),
@@ -102,9 +102,9 @@ class Daemon:
             self.flags += ["--token-file", "token"]
         self.client = HTTPClient(Agent(reactor))
 
-    def spawn(self, twistd=("-n", "--pidfile="), **popen):
+    def spawn(self, **popen):
         environment = {**os.environ, "PYTHONUTF8": "1"}
-        arguments = (*self.wrapper, sys.executable, *TWISTD, *twistd, "heartbeat", *self.flags)
+        arguments = (*self.runner, "heartbeat", *self.flags)
         self.child = Child(self.case, *arguments, cwd=self.directory, env=environment, **popen)
         return self.child
 
