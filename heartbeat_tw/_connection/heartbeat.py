@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count
 from math import inf
 from random import random
 from typing import Any, ClassVar
@@ -292,6 +293,18 @@ class HeartbeatProtocol(IdleStateProtocol):
         return self._standingVerdict(self._idleWatch) is None
 
 
+def _phases() -> Iterator[float]:
+    """
+    Fractions that cover 0 to 1 evenly, from a random start. Each is given eight times: neighbours
+    in memory that ping together halve the cost of a ping, which is mostly cache misses.
+    """
+    for phase in count(random(), (5**0.5 - 1) / 2):
+        yield from [phase % 1] * 8
+
+
+_PHASES = _phases()
+
+
 def _spread(interval: float) -> float:
     """A wait that takes a connection out of step with those that were made with it."""
-    return interval * (1 - random() / 2)
+    return interval * (1 - next(_PHASES) / 2)
