@@ -11,20 +11,18 @@ from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IStreamClientEndpoint, IStreamServerEndpoint
 from zope.interface import implementer
 
+from heartbeat_tw._connection.durations import secondsIn
 from heartbeat_tw._connection.keepalive import TCPKeepalive
 from heartbeat_tw._connection.wrapper import IdleTimeoutFactory
 from heartbeat_tw._timer import HashedWheelTimer
 
 _EXAMPLE = "as in heartbeat:readerIdle=60:tcp:8080"
-_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def _seconds(name: str, text: str) -> Any:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|[smh]?)", text.strip().lower())
-    if match is None:
+    if (seconds := secondsIn(text)) is None:
         raise ValueError(f"{name} must be a time such as 60, 90s or 5m, not {text!r}")
-    seconds = float(match[1]) * _UNITS[match[2]]
-    return int(seconds) if seconds.is_integer() else seconds
+    return seconds
 
 
 def _keepalive(name: str, text: str) -> TCPKeepalive | None:
@@ -68,9 +66,7 @@ def _parse(
     if options.keys() <= {"closeGrace"}:
         raise ValueError(f"heartbeat: needs readerIdle, allIdle or keepalive, {_EXAMPLE}")
     if reactor is not sys.modules.get("twisted.internet.reactor") and hasattr(reactor, "callLater"):
-        options["timer"] = HashedWheelTimer(
-            clock=reactor
-        )  # the shared one is on the global reactor
+        options["timer"] = HashedWheelTimer(clock=reactor)  # The shared one is on the global one.
     wrap: Callable[[Any], Any] = partial(IdleTimeoutFactory, **options)
     wrap(None)  # refuse bad values now, rather than on listening
     return ":".join(inner), wrap

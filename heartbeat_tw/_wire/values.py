@@ -4,14 +4,12 @@ import ipaddress
 import re
 from functools import lru_cache
 
+from heartbeat_tw._connection.durations import secondsIn
+
 MAX_NAME = 255
 MIN_TTL = 0.1
 MAX_TTL = 400 * 86400
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_PART = re.compile(rf"{_NUMBER}\s*(ms|[smhdw])\s*")
-_DURATION = re.compile(rf"(?:{_PART.pattern})+")
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _ADDRESS = re.compile(r"(?:[\w.-]{1,253}|\[([\w:.%-]{2,64})\]):([0-9]{1,5})")
 
@@ -40,16 +38,12 @@ def checkName(what: str, name: str) -> str:
 @lru_cache(256)
 def parseDuration(what: str, text: str, least: float = MIN_TTL, most: float = MAX_TTL) -> float:
     """The seconds in `30`, `90s`, `5m`, `1h30m` and the like."""
-    clean = text.strip().lower()
-    if len(clean) <= 40 and re.fullmatch(_NUMBER, clean):
-        seconds = float(clean)
-    elif len(clean) <= 40 and _DURATION.fullmatch(clean):
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(clean))
-    else:
+    seconds = secondsIn(text)
+    if seconds is None:
         raise BadInput(f"{what} must be a duration such as 30, 90s, 5m or 25h, not {shown(text)}")
     if not least <= seconds <= most:
         raise BadInput(f"{what} must be from {least} to {most} seconds, not {shown(text)}")
-    return int(seconds) if seconds.is_integer() else seconds
+    return seconds
 
 
 def splitAddress(address: str) -> tuple[str, int]:

@@ -1,5 +1,7 @@
 """Declares the `heartbeat:` endpoint prefix. The package is loaded only when the prefix is used."""
 
+from typing import Any
+
 from twisted.internet.interfaces import (
     IStreamClientEndpointStringParserWithReactor,
     IStreamServerEndpointStringParser,
@@ -14,12 +16,12 @@ from zope.interface import implementer
 class HeartbeatParser:
     prefix = "heartbeat"
 
-    def parseStreamServer(self, reactor: object, *args: str, **kwargs: str) -> object:
+    def parseStreamServer(self, reactor: object, *args: str, **kwargs: str) -> Any:
         from heartbeat_tw._connection.endpoints import ServerEndpoint
 
         return ServerEndpoint(reactor, args, kwargs)
 
-    def parseStreamClient(self, reactor: object, *args: str, **kwargs: str) -> object:
+    def parseStreamClient(self, reactor: object, *args: str, **kwargs: str) -> Any:
         from heartbeat_tw._connection.endpoints import ClientEndpoint
 
         return ClientEndpoint(reactor, args, kwargs)
