@@ -12,6 +12,7 @@ from heartbeat_tw._wire.record import STATES, toJSON
 
 PAGE = 1000
 MAX_PAGE = 10_000
+MAX_PAGE_SIZE = 2_000_000  # characters, after which a page ends early
 _OVERVIEW_MEMBERS = 200
 _OVERVIEW_EVENTS = 30
 _SLICE = 250
@@ -58,13 +59,13 @@ def page(
     """
     revision = query.get("revision") or registry.log.revision(registry.log.end)
     texts: list[str] = []
-    following, last = None, ""
+    following, last, size = None, "", 0
     for members in _slices(registry.backend.view, service, query.get("after", "")):
         members = [member for member in members if member.state in states]
-        room = limit - len(texts)
+        room = limit - len(texts) if size < MAX_PAGE_SIZE else 0
         if taken := members[:room]:
             texts += _texts(registry, taken)
-            last = taken[-1].id
+            last, size = taken[-1].id, size + sum(map(len, texts[-len(taken) :]))
         if len(members) > room:
             rest = urlencode({**query, "revision": revision, "after": last})
             following = f"/v1/services/{quote(service, safe='')}?{rest}"

@@ -200,6 +200,8 @@ class Registry:
             due = min(due, rivalsDue)
         if state == FORGOTTEN:
             self.remove(member, FORGOTTEN)
+            if session is not None and (session.pinged > -inf or not session.members):
+                session.hangUp()  # Its next ping would be answered, and revive nobody.
             return
         if self.roster.update(member, state, record, conflict):
             self.backend.changed(member)

@@ -54,7 +54,7 @@ def splitCommand(line: bytes) -> tuple[str, str]:
     if len(line) > MAX_LINE and len(line.removesuffix(b"\r")) > MAX_LINE:
         raise BadInput(f"the line is longer than {MAX_LINE} bytes")
     try:
-        parts = line.decode().split(None, 1)
+        parts = line.decode().removeprefix("\ufeff").split(None, 1)
     except UnicodeDecodeError:
         raise BadInput("the line is not UTF-8") from None
     if len(parts) == 2:

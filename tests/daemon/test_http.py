@@ -96,6 +96,12 @@ class HTTPTests(TestCase):
                 del view[change["id"]]
         self.assertEqual(view, {id: m["meta"] for id, m in (await self.daemon.members()).items()})
 
+    async def test_largeMembersMakeShorterPages(self):
+        lines = await self.daemon.lines()
+        await lines.askAll([f"beat web m{n} text={'x' * 4000}" for n in range(1000)])
+        self.assertEqual(len((await self.daemon.ok("GET", "/v1/services/web"))["members"]), 500)
+        self.assertEqual(len(await self.daemon.members()), 1000)
+
     async def test_aWatchResumesOrIsToldToStartAgain(self):
         first = await self.daemon.watch("keepalive=0.1")
         await self.daemon.beat("a")

@@ -94,6 +94,14 @@ class SessionTests(CoreCase):
         self.rig.advance(1)
         self.assertEqual(self.rig.state("a"), "down")
 
+    def test_aClientThatOutlastsTheRetentionIsAskedToRegisterAgain(self):
+        frozen, busy = self.rig.connect(), self.rig.connect()
+        self.rig.beat("a", frozen)
+        self.rig.beat("abandoned", busy)
+        self.rig.beat("kept", busy, ttl="1h")
+        self.rig.advance(130)
+        self.assertEqual((self.registry.roster.size, self.rig.hungUp), (1, [frozen]))
+
     def test_theOldConnectionCannotHarmAMemberThatReconnected(self):
         old, new = self.rig.connect(), self.rig.connect()
         self.rig.beat("a", old)

@@ -22,7 +22,7 @@ class TypedInputTests(SynchronousTestCase):
         clean = beat("beat web a ttl=90 address=h:1 zone=x")
         self.assertEqual(clean, ("web", "a", Record("h:1", '{"zone":"x"}', 90, None)))
         for line in (
-            "BEAT web a TTL=90S Address=h:1 zone=x\r",
+            "\ufeffBEAT web a TTL=90S Address=h:1 zone=x\r",
             " \tBeat \t web  a\tttl=1m30s   address=h:1 zone=x  ",
             'beat "web" \'a\' ttl="90 s" address=\'h:1\' "zone=x"',
         ):
