@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Table, isolated, progress
+from benchmarks.harness import Chart, Table, isolated, progress
 from benchmarks.timer_workloads import costs, pauses
 
 NETTY = Path("/usr/share/java/netty-common.jar")
@@ -57,13 +57,18 @@ def advantage(results: dict[str, dict[str, float]], key: str) -> str:
     return f"{min(results['reactor'][key], results['uvloop'][key]) / results['wheel'][key]:.1f}x"
 
 
-def run(quick: bool) -> Iterator[Table]:
+def run(quick: bool) -> Iterator[Table | Chart]:
     hasNetty = NETTY.exists() and shutil.which("javac") is not None
     if not hasNetty:
         progress("Netty is left out: it needs a JDK and Debian's libnetty-java")
     sizes = {20_000: 1} if quick else {1_000: 25, 50_000: 5, 1_000_000: 1}
     measured = {count: measure(count, repeats, hasNetty) for count, repeats in sizes.items()}
 
+    lives = {
+        name: [(count, results[name]["life"]) for count, results in measured.items()]
+        for name in ("wheel", "reactor", "uvloop", *["Netty (JVM)"] * hasNetty)
+    }
+    yield Chart("timer-life", "timers", "a heartbeat's life, us", lives, logarithmic=True)
     yield Table(
         "timer-ratios",
         ["timers", *COLUMNS.values()],
