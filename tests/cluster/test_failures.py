@@ -121,6 +121,25 @@ class ZooKeeperFailureTests(ClusterCase):
         self.assertEqual(watch.named[-1], ("status", {"outOfDate": False}))
         self.assertEqual((watch.history("steady"), watch.history("mover")), (["up"], ["up"]))
 
+    async def test_aFrozenEnsembleHoldsUpNoClientAndBuriesNoMover(self):
+        a, b = daemons = await self.daemons(2, "--ttl=2", session=10)
+        watch, old = await a.watch(), await a.lines()
+        await old.ask("beat web mover")
+        self.servers[0].child.freeze()
+        await old.close()  # A stale voice is on its way before anyone knows of the freeze.
+        new = await b.lines()
+        self.assertEqual(await new.ask("beat web mover"), "ok")
+        self.assertFalse((await b.ok("GET", "/readyz"))["outOfDate"])  # long before kazoo gives up
+        self.pinging(new)
+        await sleep(3)
+        b.child.freeze()  # so that the daemon which lost the member is the first to write
+        self.servers[0].child.thaw()
+        await sleep(0.5)
+        b.child.thaw()
+        await a.beat("marker", ttl=60)
+        await allShow(daemons, mover="up", marker="up")
+        self.assertNotIn("down", watch.history("mover"))
+
     async def test_aSessionExpiresButTheDaemonRunsOn(self):
         (b,) = await self.daemons(1)
         cable = Cable(self, self.servers[0].port)

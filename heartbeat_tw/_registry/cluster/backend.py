@@ -34,9 +34,10 @@ from heartbeat_tw._registry.core import Registry
 from heartbeat_tw._registry.member import LONG_TTL, Member
 from heartbeat_tw._registry.outbox import Outbox
 from heartbeat_tw._registry.roster import Roster
-from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, STALE, STATES, UP, Record
+from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, STATES, UP, Record
 
 _PULSE = 0.25
+_PATIENCE = 2  # pulses with no answer from ZooKeeper, after which no client waits for it
 _FROZEN = 2.0  # seconds without a pulse, after which what is waiting to be read may be old
 _THAW = 1.0  # seconds in which to read that
 _UNNOTICED = 4.0  # seconds without ZooKeeper that pass for an election
@@ -65,8 +66,7 @@ class Cluster(Backend):
         self._thawedAt = -inf
         self._awaySince: float | None = self._pulsed
         self._cause: str | None = None
-        # After an outage, a member that we lost may have gone to a daemon that is slower to return.
-        self._held: set[Key] = set()
+        self._held: set[Key] = set()  # members whose stale or down voice waits for `_heldUntil`
         self._heldUntil = inf
 
     def start(self) -> None:
@@ -77,7 +77,7 @@ class Cluster(Backend):
         flushed: Deferred[None] = Deferred()
 
         def check() -> None:
-            if self._exchange and any(s.intents or s.writing for s in self.shards):
+            if self._answering() and any(s.intents or s.writing for s in self.shards):
                 self.registry.timer.callLater(0.01, check)
             elif not flushed.called:
                 flushed.callback(None)
@@ -115,22 +115,17 @@ class Cluster(Backend):
         if not self.ready or self._thawing():
             raise Unavailable("the daemon is catching up with ZooKeeper")
         known = self.shards[shardOf(key)].voices(key)
-        self._touch(key).leave = Leave(own, known, delayed=self._exchange is None)
+        self._touch(key).leave = Leave(own, known, delayed=not self._answering())
 
     def changed(self, member: Member) -> None:
-        key = (member.service, member.id)
-        if member.state in (STALE, DOWN) and self.registry.now() < self._heldUntil:
-            self._held.add(key)
-        elif member.state == UP and not self._thawing():
-            self._touch(key).fresh = True
-        else:
-            self._touch(key)
+        intent = self._touch((member.service, member.id))
+        intent.fresh |= member.state == UP and not self._thawing()
 
     refreshed = changed
 
     def commitFor(self, service: str, id: str, member: Member | None) -> Commit | None:
         key = (service, id)
-        commit = self.shards[shardOf(key)].commitFor(key) if self._exchange else None
+        commit = self.shards[shardOf(key)].commitFor(key) if self._answering() else None
         if commit is None or member is not None:
             return commit
         written, spread = commit, Commit()
@@ -148,7 +143,11 @@ class Cluster(Backend):
     def rewrite(self, key: Key, intent: Intent, voices: Voices) -> Voices:
         if intent.leave:
             voices = entries.afterLeave(voices, self._name, intent.leave)
-        voices = entries.withVoice(voices, self._name, self._voice(key))
+        mine = self._voice(key)
+        if mine and mine.state != UP and self.registry.now() < self._heldUntil:
+            self._held.add(key)
+        else:
+            voices = entries.withVoice(voices, self._name, mine)
         return self._aged(voices) if self.peers.gone else voices
 
     def apply(self, shard: Shard, edit: Edit) -> None:
@@ -199,8 +198,8 @@ class Cluster(Backend):
 
     def caughtUp(self) -> None:
         now = self.registry.now()
-        away = now - (self._awaySince or now) if self.ready else 0
-        self._heldUntil, self._awaySince = now + min(away, self._link.timeout), None
+        away, self._awaySince = now - (self._awaySince or now), None
+        self._holdAfter(away if self.ready else 0)
         self._cause, self.ready, self.view.log = None, True, self.registry.log
         _log.info("in step with ZooKeeper: {members} members", members=self.view.size)
         self._updateStatus()
@@ -225,8 +224,18 @@ class Cluster(Backend):
         self._awaySince, self._heldUntil = self._awaySince or self.registry.now(), inf
         self._chooseRole()
         for shard in self.shards:
+            shard.abandonWrite()
             shard.release()
         self._updateStatus()
+
+    def _holdAfter(self, away: float) -> None:
+        """A member that we lost in an outage may have gone to a daemon that is slower to return."""
+        if self._awaySince is None:
+            self._heldUntil = self.registry.now() + min(2 * away, self._link.timeout + 1)
+
+    def _answering(self) -> bool:
+        """Whether to wait for ZooKeeper. kazoo is slow to give up on one that is frozen."""
+        return bool(self._exchange and self._spell and self._spell.ignored <= _PATIENCE)
 
     def _chooseRole(self) -> None:
         spell = self._spell if self.peers.sender == self._name else None
@@ -252,6 +261,8 @@ class Cluster(Backend):
         self._pulsing = self.registry.timer.callLater(_PULSE, self._pulse)
         self._thawing()
         self._updateStatus()
+        if self._spell and self._spell.waiting:
+            self._noAnswerYet(self._spell)
         if self._awaySince is not None:
             return
         if self._held and self.registry.now() >= self._heldUntil:
@@ -262,6 +273,13 @@ class Cluster(Backend):
         self.peers.lookFor(self._speakers, self._ageAll)
         if self.peers.gone and self.registry.timer.seconds() >= self._agingDue:
             self._ageAll()
+
+    def _noAnswerYet(self, spell: Spell) -> None:
+        spell.ignored += 1
+        if spell.ignored > _PATIENCE:
+            self._holdAfter(spell.ignored * _PULSE)
+            for shard in self.shards:
+                shard.release()
 
     def _thawing(self) -> bool:
         now = self.registry.now()

@@ -55,6 +55,8 @@ class Spell:
     ) -> None:
         self.open = True
         self.root = root
+        self.waiting = 0  # requests that have no answer yet
+        self.ignored = 0  # for the owner to count up, and reset by each answer
         self._reactor = reactor
         self._client = client
         self._failed = failed
@@ -69,6 +71,7 @@ class Spell:
 
         def deliver(value: object, error: Exception | None) -> None:
             if self.open and not outcome.called:
+                self.waiting, self.ignored = self.waiting - 1, 0
                 outcome.errback(error) if error else outcome.callback(value)
 
         def job() -> None:
@@ -79,6 +82,7 @@ class Spell:
             except Exception as error:
                 self._reactor.callFromThread(deliver, None, error)
 
+        self.waiting += 1
         self._client.jobs.put(job)
         return outcome
 

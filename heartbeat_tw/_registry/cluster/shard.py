@@ -103,18 +103,21 @@ class Shard:
         self.writing = {}
 
     def finishWrite(self, error: str | None = None) -> None:
-        carried, self._carried, self.writing = self._carried, [], {}
+        self.writing = {}
+        self._finishCarried(error)
+
+    def _finishCarried(self, error: str | None) -> None:
+        carried, self._carried = self._carried, []
         for commit in carried:
             commit.finish(error)
 
     def release(self) -> None:
         """ZooKeeper is away: keep the intents for its return, and let nobody wait for that."""
-        self.abandonWrite()
-        for intent in self.intents.values():
+        for intent in (*self.intents.values(), *self.writing.values()):
             intent.leave = intent.leave and intent.leave._replace(delayed=True)
         self._carried.append(self._commit)
         self._commit = Commit()
-        self.finishWrite()
+        self._finishCarried(None)
 
     def commitFor(self, key: Key) -> Commit | None:
         if key in self.intents or key in self.writing:
