@@ -59,7 +59,7 @@ class Daemon(Service):
         self._listen("listen", LineServerFactory(self.registry, self._access))
         self._listen("http", HTTPServerFactory(self._timer, self._api.handle))
 
-    def _listen(self, flag: str, factory: Factory[Any]) -> None:
+    def _listen(self, flag: str, factory: "Factory[Any]") -> None:
         """Nothing is accepted until the reactor runs, and by then the registry is loaded."""
         description = self._options[flag].strip()
         results: list[Any] = []

@@ -16,12 +16,12 @@ from zope.interface import implementer
 class HeartbeatParser:
     prefix = "heartbeat"
 
-    def parseStreamServer(self, reactor: object, *args: str, **kwargs: str) -> Any:
+    def parseStreamServer(self, reactor: object, *args: Any, **kwargs: Any) -> Any:
         from heartbeat_tw._connection.endpoints import ServerEndpoint
 
         return ServerEndpoint(reactor, args, kwargs)
 
-    def parseStreamClient(self, reactor: object, *args: str, **kwargs: str) -> Any:
+    def parseStreamClient(self, reactor: object, *args: Any, **kwargs: Any) -> Any:
         from heartbeat_tw._connection.endpoints import ClientEndpoint
 
         return ClientEndpoint(reactor, args, kwargs)
