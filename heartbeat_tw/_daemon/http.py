@@ -157,7 +157,7 @@ class Channel(IdleStateProtocol, http.HTTPChannel):
             super().rawDataReceived(data)
 
 
-class HTTPServerFactory(ServerFactory):  # type: ignore[type-arg]  # generic from 26.4 only
+class HTTPServerFactory(ServerFactory):
     noisy = False
 
     def __init__(self, timer: HashedWheelTimer, handle: Callable[[Request], None]) -> None:

@@ -223,7 +223,7 @@ class LineServer(IdleStateProtocol, Protocol):
             self._registry.close(self._session)
 
 
-class LineServerFactory(ServerFactory):  # type: ignore[type-arg]  # generic from 26.4 only
+class LineServerFactory(ServerFactory):
     noisy = False
 
     def __init__(self, registry: Registry, access: Access) -> None:

@@ -58,7 +58,7 @@ def usable(protocol: IdleStateProtocol) -> bool:
     return watch is not None and watch.usable()
 
 
-class Building(Factory):  # type: ignore[type-arg]  # generic from 26.4 only
+class Building(Factory):
     """A quiet factory made of a function."""
 
     noisy = False
