@@ -1,6 +1,8 @@
+from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from heartbeat_tw._registry.cluster import entries, settings
+from heartbeat_tw._registry.cluster.doubts import Doubts
 from heartbeat_tw._registry.cluster.entries import Leave, Voice
 from heartbeat_tw._registry.cluster.shard import Intent, Shard
 from heartbeat_tw._wire.record import Record
@@ -83,6 +85,28 @@ class ShardTests(SynchronousTestCase):
             refused += noRoom
         self.assertTrue(commit.done and refused)
         self.assertEqual(len(shard.entries) + len(refused), 300)
+
+
+class DoubtsTests(SynchronousTestCase):
+    def setUp(self):
+        self.clock = Clock()
+        self.doubts = Doubts(self.clock.seconds, sessionTimeout=10)
+        self.doubts.regained(first=True)
+
+    def test_anElectionIsNoProblemAndAnOutageHoldsVerdictsBack(self):
+        for away, problem, held in (1, None, 2), (60, "ZooKeeper cannot be reached", 11):
+            self.doubts.lost(None)
+            self.clock.advance(away)
+            self.assertEqual(self.doubts.problem(), problem)
+            self.doubts.regained(first=False)
+            self.clock.advance(held - 0.5)
+            self.assertEqual((self.doubts.problem(), self.doubts.holding()), (None, True))
+            self.clock.advance(0.5)
+            self.assertFalse(self.doubts.holding())
+
+    def test_requestsAreDoubtedForASecondAfterAFreeze(self):
+        seen = [self.clock.advance(gap) or self.doubts.thawing() for gap in (2, 3, 0.5, 0.5)]
+        self.assertEqual(seen, [False, True, True, False])
 
 
 class SettingsTests(SynchronousTestCase):

@@ -15,6 +15,7 @@ from twisted.python.failure import Failure
 
 from heartbeat_tw._registry.backend import Backend, CannotStart, Commit, Full, Unavailable
 from heartbeat_tw._registry.cluster import entries
+from heartbeat_tw._registry.cluster.doubts import Doubts
 from heartbeat_tw._registry.cluster.entries import (
     SHARDS,
     Key,
@@ -38,9 +39,6 @@ from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, STATES, UP, Record
 
 _PULSE = 0.25
 _PATIENCE = 2  # pulses with no answer from ZooKeeper, after which no client waits for it
-_FROZEN = 2.0  # seconds without a pulse, after which what is waiting to be read may be old
-_THAW = 1.0  # seconds in which to read that
-_UNNOTICED = 4.0  # seconds without ZooKeeper that pass for an election
 _SPREAD = 0.1  # seconds for a leave to reach the other daemons, before its member can beat there
 
 _log = Logger(namespace="heartbeat_tw.cluster")
@@ -62,12 +60,8 @@ class Cluster(Backend):
         self._touched: set[Shard] = set()
         self._speakers: Counter[str] = Counter()
         self._agingDue = inf
-        self._pulsed = registry.now()
-        self._thawedAt = -inf
-        self._awaySince: float | None = self._pulsed
-        self._cause: str | None = None
-        self._held: set[Key] = set()  # members whose stale or down voice waits for `_heldUntil`
-        self._heldUntil = inf
+        self._doubts = Doubts(registry.now, link.timeout)
+        self._held: set[Key] = set()  # members whose stale or down voice is being held back
 
     def start(self) -> None:
         self._link.start(self._began, self._ended)
@@ -93,7 +87,7 @@ class Cluster(Backend):
         if not self.ready:
             raise Unavailable(self.problem or "the registry is being read from ZooKeeper")
         key, member = (service, id), self.registry.roster.get(service, id)
-        if self._thawing() and not (
+        if self._doubts.thawing() and not (
             member and member.state == UP and member.record.ttl <= LONG_TTL
         ):
             self.allowChange(service, id)
@@ -105,21 +99,21 @@ class Cluster(Backend):
         return shared.record if shared else known
 
     def allowChange(self, service: str, id: str) -> None:
-        if self._thawing():  # The member may have died or left since it sent this.
+        if self._doubts.thawing():  # The member may have died or left since it sent this.
             raise Unavailable("the daemon was stopped for a while, and this may be an old request")
         if self.shards[shardOf((service, id))].size > FULL and not self.view.get(service, id):
             raise Full("the cluster is at its limit of members and metadata")
 
     def leaving(self, service: str, id: str, own: bool) -> None:
         key = (service, id)
-        if not self.ready or self._thawing():
+        if not self.ready or self._doubts.thawing():
             raise Unavailable("the daemon is catching up with ZooKeeper")
         known = self.shards[shardOf(key)].voices(key)
         self._touch(key).leave = Leave(own, known, delayed=not self._answering())
 
     def changed(self, member: Member) -> None:
         intent = self._touch((member.service, member.id))
-        intent.fresh |= member.state == UP and not self._thawing()
+        intent.fresh |= member.state == UP and not self._doubts.thawing()
 
     refreshed = changed
 
@@ -144,7 +138,7 @@ class Cluster(Backend):
         if intent.leave:
             voices = entries.afterLeave(voices, self._name, intent.leave)
         mine = self._voice(key)
-        if mine and mine.state != UP and self.registry.now() < self._heldUntil:
+        if mine and mine.state != UP and self._doubts.holding():
             self._held.add(key)
         else:
             voices = entries.withVoice(voices, self._name, mine)
@@ -197,10 +191,8 @@ class Cluster(Backend):
             self.registry.remove(member, LEFT)
 
     def caughtUp(self) -> None:
-        now = self.registry.now()
-        away, self._awaySince = now - (self._awaySince or now), None
-        self._holdAfter(away if self.ready else 0)
-        self._cause, self.ready, self.view.log = None, True, self.registry.log
+        self._doubts.regained(first=not self.ready)
+        self.ready, self.view.log = True, self.registry.log
         _log.info("in step with ZooKeeper: {members} members", members=self.view.size)
         self._updateStatus()
 
@@ -217,21 +209,17 @@ class Cluster(Backend):
         spell.run(join())
 
     def _ended(self, failure: Failure | None) -> None:
+        cause = None
         if failure is not None:
             known = failure.check(CannotStart)
-            self._cause = str(failure.value) if known else f"ZooKeeper: {failure.value!r}"
+            cause = str(failure.value) if known else f"ZooKeeper: {failure.value!r}"
+        self._doubts.lost(cause)
         self._spell = self._exchange = None
-        self._awaySince, self._heldUntil = self._awaySince or self.registry.now(), inf
         self._chooseRole()
         for shard in self.shards:
             shard.abandonWrite()
             shard.release()
         self._updateStatus()
-
-    def _holdAfter(self, away: float) -> None:
-        """A member that we lost in an outage may have gone to a daemon that is slower to return."""
-        if self._awaySince is None:
-            self._heldUntil = self.registry.now() + min(2 * away, self._link.timeout + 1)
 
     def _answering(self) -> bool:
         """Whether to wait for ZooKeeper. kazoo is slow to give up on one that is frozen."""
@@ -246,8 +234,7 @@ class Cluster(Backend):
             self._relay = Relay(spell, self.outbox)
 
     def _updateStatus(self) -> None:
-        away = 0 if self._awaySince is None else self.registry.now() - self._awaySince
-        problem = self._cause or ("ZooKeeper cannot be reached" if away > _UNNOTICED else None)
+        problem = self._doubts.problem()
         if problem and problem != self.problem:
             _log.error("{problem}", problem=problem)
         self.problem = problem
@@ -259,13 +246,13 @@ class Cluster(Backend):
 
     def _pulse(self) -> None:
         self._pulsing = self.registry.timer.callLater(_PULSE, self._pulse)
-        self._thawing()
+        self._doubts.thawing()
         self._updateStatus()
         if self._spell and self._spell.waiting:
             self._noAnswerYet(self._spell)
-        if self._awaySince is not None:
+        if not self._doubts.inStep():
             return
-        if self._held and self.registry.now() >= self._heldUntil:
+        if self._held and not self._doubts.holding():
             held, self._held = self._held, set()
             for key in held:
                 self._touch(key)
@@ -277,16 +264,9 @@ class Cluster(Backend):
     def _noAnswerYet(self, spell: Spell) -> None:
         spell.ignored += 1
         if spell.ignored > _PATIENCE:
-            self._holdAfter(spell.ignored * _PULSE)
+            self._doubts.silentFor(spell.ignored * _PULSE)
             for shard in self.shards:
                 shard.release()
-
-    def _thawing(self) -> bool:
-        now = self.registry.now()
-        if now - self._pulsed > _FROZEN:
-            self._thawedAt = now + _THAW
-        self._pulsed = now
-        return now < self._thawedAt
 
     def _ageAll(self) -> None:
         def work() -> Iterator[None]:
