@@ -43,6 +43,8 @@ def ours(count: int, rest: float) -> dict[str, float]:
         figures["again"] = rate(connections, lines, b"ok\n")
         figures["after"] = daemon.megabytes()
         figures["lost"] = count - daemon.count("up")
+        daemon.process.terminate()
+        figures["exit"] = servers.until(lambda: daemon.process.poll() is not None)
         return figures
 
 
@@ -80,6 +82,7 @@ def run(quick: bool) -> Iterator[Table]:
             ("members registering again, a second", "again", "{:,.0f}"),
             ("memory after that", "after", "{:.0f} MB"),
             ("members not up after that", "lost", "{:,}"),
+            ("from SIGTERM to exit", "exit", "{:.1f} s"),
         )
     ]
     yield Table("scale", ["", *columns], rows)

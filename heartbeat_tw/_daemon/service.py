@@ -11,9 +11,10 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
 from twisted.internet.endpoints import serverFromString
 from twisted.internet.protocol import Factory
-from twisted.internet.threads import deferToThread
+from twisted.internet.threads import deferToThreadPool
 from twisted.logger import Logger
 from twisted.python.failure import Failure
+from twisted.python.threadpool import ThreadPool
 
 from heartbeat_tw._daemon.access import Access, isLocal
 from heartbeat_tw._daemon.api import API
@@ -113,7 +114,11 @@ class Daemon(Service):
             return Cluster(self.registry, outbox, link, Prober(self._reactor, self._ports["http"]))
         if options["state"] == ":memory:":
             return Backend(self.registry, outbox)
-        return Store(self.registry, outbox, options["state"], deferToThread)
+        disk = ThreadPool(0, 1, "state file")  # Webhooks' name look-ups could fill the reactor's.
+        disk.start()
+        self._reactor.addSystemEventTrigger("during", "shutdown", disk.stop)
+        inThread = partial(deferToThreadPool, self._reactor, disk)
+        return Store(self.registry, outbox, options["state"], inThread)
 
     def stopService(self) -> Deferred[Any]:
         super().stopService()  # type: ignore[no-untyped-call]

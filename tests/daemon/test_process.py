@@ -11,7 +11,7 @@ import time
 import urllib.request
 
 from twisted.internet.threads import deferToThread
-from twisted.trial.unittest import TestCase
+from twisted.trial.unittest import SkipTest, TestCase
 
 from tests.support.daemon import TWISTD, Daemon
 from tests.support.real import Child, eventually, need, sleep
@@ -43,12 +43,16 @@ class StartTests(TestCase):
         self.assertIn("pip install kazoo", child.output)
 
     async def test_beyondLoopbackNeedsATokenOrAnExplicitChoice(self):
+        isolated = (need("unshare"), "--map-root-user", "--net")
+        if await Child(self, *isolated, "true").exits():
+            raise SkipTest("unshare cannot make a network namespace here")
+
         def everywhere(flag, *flags, token=None):
             daemon = Daemon(
                 self, "--listen=unix:l", "--http=unix:h", flag, "tcp:0", *flags, token=token
             )
             # In a network namespace of its own, where everywhere is nowhere.
-            daemon.runner = (need("unshare"), "--map-root-user", "--net", *daemon.runner)
+            daemon.runner = (*isolated, *daemon.runner)
             return daemon
 
         for flag in ("--listen", "--http"):
