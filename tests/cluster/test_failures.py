@@ -42,6 +42,7 @@ class DaemonFailureTests(ClusterCase):
 
         await a.start()
         await allShow([a, b, c], mover="up", cron="up", victim=None, early=None)
+        await eventually(lambda: "forgotten" in watch.history("victim"))
         self.assertEqual(watch.history("victim"), ["up", "down", "forgotten"])
         self.assertEqual((watch.history("mover"), watch.history("cron")), (["up"], ["up"]))
         self.assertGreater((await a.members())["cron"]["silentFor"], 3)
@@ -69,7 +70,6 @@ class DaemonFailureTests(ClusterCase):
         await b.ok("DELETE", "/v1/services/web/leaver")
         expected = {"died": "down", "http": "down", "elsewhere": "down", "leaver": None}
         await b.shows(**expected, survivor="down")
-        seen = len(watch.changes)
 
         a.child.thaw()
         await allShow(daemons, **expected)
@@ -77,7 +77,9 @@ class DaemonFailureTests(ClusterCase):
         await sleep(2)
         await a.beat("marker", ttl=60)
         await eventually(lambda: watch.history("marker"))
-        self.assertEqual([change["id"] for change in watch.changes[seen:]], ["marker"])
+        for id in "died", "http", "elsewhere", "survivor":
+            self.assertEqual(watch.history(id), ["up", "down"], id)
+        self.assertEqual(watch.history("leaver"), ["up", "left"])
         self.assertEqual(await (await a.lines()).ask("beat web survivor ttl=60"), "ok")
         await allShow(daemons, survivor="up")
 
@@ -118,7 +120,7 @@ class ZooKeeperFailureTests(ClusterCase):
         self.servers[0].spawn()
         await allShow(daemons, steady="up", mover="up", newcomer="up", leaver=None, dies="down")
         await outOfDate(b, False)
-        self.assertEqual(watch.named[-1], ("status", {"outOfDate": False}))
+        await eventually(lambda: watch.named[-1] == ("status", {"outOfDate": False}))
         self.assertEqual((watch.history("steady"), watch.history("mover")), (["up"], ["up"]))
 
     async def test_aFrozenEnsembleHoldsUpNoClientAndBuriesNoMover(self):
