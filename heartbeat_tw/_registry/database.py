@@ -71,7 +71,9 @@ class Database:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self._db = sqlite3.connect(path, 0, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                path, timeout=0, isolation_level=None, check_same_thread=False
+            )
         except sqlite3.Error as error:
             raise self._refusal(f"cannot be opened ({error})") from None
         try:
