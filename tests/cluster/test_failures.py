@@ -77,9 +77,11 @@ class DaemonFailureTests(ClusterCase):
         await sleep(2)
         await a.beat("marker", ttl=60)
         await eventually(lambda: watch.history("marker"))
-        for id in "died", "http", "elsewhere", "survivor":
-            self.assertEqual(watch.history(id), ["up", "down"], id)
-        self.assertEqual(watch.history("leaver"), ["up", "left"])
+        buried = {id: ["up", "down"] for id in ("died", "http", "elsewhere", "survivor")}
+        self.assertEqual(
+            {change["id"]: watch.history(change["id"]) for change in watch.changes},
+            {**buried, "leaver": ["up", "left"], "marker": ["up"]},
+        )
         self.assertEqual(await (await a.lines()).ask("beat web survivor ttl=60"), "ok")
         await allShow(daemons, survivor="up")
 
