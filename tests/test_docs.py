@@ -10,7 +10,7 @@ from twisted.trial.unittest import TestCase
 from heartbeat_tw._daemon.options import Options
 from tests.support.real import ROOT, Child, scratch
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
