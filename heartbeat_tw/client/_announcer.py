@@ -21,6 +21,7 @@ from twisted.logger import Logger, LogLevel
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
+from heartbeat_tw._scheduling import Later, Waiters
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import DEFAULT_TTL, NO_META, Record, parseChange
 from heartbeat_tw.client._announcements import Announcement, Announcements, Key
@@ -30,7 +31,6 @@ from heartbeat_tw.client._errors import NotRunning, Refused
 from heartbeat_tw.client._health import Health
 from heartbeat_tw.client._rota import Rota, afterRefusal, backoff
 from heartbeat_tw.client._session import AnswerWithin, Session
-from heartbeat_tw.client._waiting import Later, Waiters
 
 BATCH = 2000  # requests in flight, which a ping may have to wait behind
 FAREWELL = 2  # seconds for which a stop waits on daemons that take no `bye`

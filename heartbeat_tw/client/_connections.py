@@ -11,8 +11,8 @@ from twisted.python.failure import Failure
 
 from heartbeat_tw._connection import IdleStateProtocol
 from heartbeat_tw._connection.patching import Interception
+from heartbeat_tw._scheduling import Later, Waiters
 from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw.client._waiting import Later, Waiters
 
 
 def hostEndpoint(reactor: Any, host: str, port: int) -> Any:

@@ -14,6 +14,7 @@ from twisted.internet.defer import Deferred, fail, gatherResults, maybeDeferred,
 from twisted.logger import Logger
 from twisted.web.iweb import IPolicyForHTTPS
 
+from heartbeat_tw._scheduling import Later, Waiters
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import DOWN, UP
 from heartbeat_tw._wire.stream import RESET, STATUS, Frame
@@ -23,7 +24,6 @@ from heartbeat_tw.client._errors import NoLiveMember, NotRunning
 from heartbeat_tw.client._rota import Daemon, Rota
 from heartbeat_tw.client._view import Member, View, memberFrom
 from heartbeat_tw.client._visit import BEHIND, Settings, Visit, endpointForURL
-from heartbeat_tw.client._waiting import Later, Waiters
 
 _log = Logger(namespace="heartbeat_tw.client")
 

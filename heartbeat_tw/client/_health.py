@@ -7,8 +7,8 @@ from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw.client._waiting import Later
 
 _log = Logger(namespace="heartbeat_tw.client")
 

@@ -9,11 +9,11 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from heartbeat_tw._connection import HeartbeatProtocol
+from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw.client._connections import Connections, close
 from heartbeat_tw.client._rota import backoff, describe
 from heartbeat_tw.client._usage import Usage
-from heartbeat_tw.client._waiting import Later
 
 SLOW = 2  # seconds for a new connection to be heard from, before another peer is tried as well
 SETTLED = 5  # seconds that a connection must last to clear its peer's backoff

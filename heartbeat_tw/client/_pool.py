@@ -19,6 +19,7 @@ from twisted.internet.defer import Deferred, fail, succeed
 
 from heartbeat_tw._connection import HeartbeatProtocol
 from heartbeat_tw._connection.settings import checkSeconds, checkWhole
+from heartbeat_tw._scheduling import Later, Waiters
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import STALE, UP
 from heartbeat_tw.client._arguments import endpointFrom, endpointsFrom, textFrom, timerFrom
@@ -28,7 +29,6 @@ from heartbeat_tw.client._errors import NoLivePeer, NotRunning
 from heartbeat_tw.client._peer import Peer, Surroundings
 from heartbeat_tw.client._ranking import Candidate, Ranking
 from heartbeat_tw.client._view import Member
-from heartbeat_tw.client._waiting import Later, Waiters
 
 LINGER = 60  # seconds for which a connection that is let go must be unused before it is closed
 

@@ -1,6 +1,7 @@
-"""Callers that wait for something, and timers that are set at most once."""
+"""Callers that wait for something, calls that are pending at most once, and backoff."""
 
 from collections.abc import Callable, Iterator
+from random import uniform
 from typing import Generic, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -66,3 +67,8 @@ class Later:
         call, self._call = self._call, None
         if call is not None and call.active():
             call.cancel()
+
+
+def backoff(failures: int, longest: float) -> float:
+    """A wait that doubles with each failure, from a sixteenth of `longest`, with jitter."""
+    return longest * 2.0 ** min(failures - 5, 0) * uniform(0.5, 1)

@@ -1,0 +1,1 @@
+"""Outgoing connections and HTTP requests, for the clients and the daemon alike."""
