@@ -8,6 +8,8 @@ from typing import Any
 
 from twisted.internet.interfaces import IDelayedCall
 
+from heartbeat_tw._timer.stalls import Stalls
+
 PATROL = 0.5  # seconds; the longest that a wheel sleeps on a reactor, so that it notices stalls
 STALL = 0.25  # seconds; being held up for longer than this is a stall
 
@@ -33,6 +35,9 @@ class Alarm:
         """What to add to `monotonic()` to get the clock's `seconds()`."""
         return 0.0
 
+    def noticeStall(self) -> None:
+        """If the process has just been held up, put that in the account."""
+
     def set(self, at: float, now: float) -> None:
         # Not reset(): moving a reactor's call sooner searches its whole heap.
         self.clear()
@@ -51,7 +56,7 @@ class Alarm:
 
 class ReactorAlarm(Alarm):
     """
-    An alarm on monotonic time, which tells `stalled` for how long the process was held up.
+    An alarm on monotonic time, which tells `stalls` when the process was held up.
 
     The reactor's calls follow the wall clock, and sleep on when that is set back. So a thread
     looks in while the alarm is set, and wakes the reactor if it has overslept.
@@ -59,12 +64,11 @@ class ReactorAlarm(Alarm):
 
     simulated = False
 
-    def __init__(
-        self, clock: Any, ring: Callable[[], None], stalled: Callable[[float], None]
-    ) -> None:
+    def __init__(self, clock: Any, ring: Callable[[], None], stalls: Stalls) -> None:
         super().__init__(clock, ring)
         self.monotonic = time.monotonic
-        self._stalled = stalled
+        self._stalls = stalls
+        self._setAt = -inf
         self._epoch = 0.0
         self._suspended = _timeSuspended()
         self._watcher: Thread | None = None
@@ -79,20 +83,26 @@ class ReactorAlarm(Alarm):
 
     def set(self, at: float, now: float) -> None:
         super().set(min(at, now + PATROL), now)
+        self._setAt = now
         if not self._awaitingStart and not (self._watcher and self._watcher.is_alive()):
             # twistd forks before it starts the reactor, and a thread would not survive that.
             self._awaitingStart = True
             self._clock.callWhenRunning(self._startWatcher)
 
+    def noticeStall(self) -> None:
+        if (now := self.monotonic()) - self.at > STALL:
+            self._stalls.observed(self._setAt, self.at, now)
+            self._setAt = self.at = now
+
     def clear(self) -> None:
-        if self._call is not None and (late := self.monotonic() - self.at) > STALL:
-            self._stalled(late)
+        self.noticeStall()
         super().clear()
 
     def _wake(self) -> None:
         before, self._suspended = self._suspended, _timeSuspended()
         if self._suspended - before > STALL:
-            self._stalled(0.0)  # monotonic time stood still, so none of it was lost
+            self.noticeStall()
+            self._stalls.suspended(self._suspended - before, self._setAt, self.monotonic())
         super()._wake()
 
     def _startWatcher(self) -> None:
@@ -131,9 +141,9 @@ def _timeSuspended() -> float:
     return 0.0
 
 
-def alarmFor(clock: Any, ring: Callable[[], None], stalled: Callable[[float], None]) -> Alarm:
+def alarmFor(clock: Any, ring: Callable[[], None], stalls: Stalls) -> Alarm:
     from twisted.internet.base import ReactorBase  # slow to import, and loaded with any clock
 
     if isinstance(clock, ReactorBase):
-        return ReactorAlarm(clock, ring, stalled)
+        return ReactorAlarm(clock, ring, stalls)
     return Alarm(clock, ring)

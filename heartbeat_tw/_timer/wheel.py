@@ -30,6 +30,7 @@ from heartbeat_tw._timer.call import (
 )
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
 from heartbeat_tw._timer.slots import SLACK, Slot, Slots
+from heartbeat_tw._timer.stalls import Stalls
 
 SLICE = 0.004  # seconds of work, after which the reactor gets a turn at I/O
 SLOW = 0.1  # seconds; a callback that takes longer is reported
@@ -64,8 +65,6 @@ class HashedWheelTimer:
     @param maxPending: The number of pending calls at which `callLater` raises `TooManyTimers`.
 
     @ivar monotonic: Gives the time on the wheel's own timeline, which is never set back.
-    @ivar resumedAt: The `monotonic()` time at which the latest stall of this process ended.
-    @ivar stalledFor: The length of all stalls so far, in seconds.
     """
 
     _log = Logger(namespace="heartbeat_tw.timer")
@@ -97,9 +96,8 @@ class HashedWheelTimer:
         self.name = name
         self.clock: IReactorTime = clock
         self.maxPending = maxPending
-        self.resumedAt = -inf
-        self.stalledFor = 0.0
-        self._alarm = alarmFor(clock, self._turn, self._stalled)
+        self._stalls = Stalls()
+        self._alarm = alarmFor(clock, self._turn, self._stalls)
         self.monotonic: Callable[[], float] = self._alarm.monotonic
 
         self._slots = Slots(tick, ticksPerWheel, self._wakeBy)
@@ -186,6 +184,45 @@ class HashedWheelTimer:
         self._rest()
         return sorted(unfired, key=lambda call: call._deadline)
 
+    def ranFor(self, since: float) -> float:
+        """For how much of the time from `since`, a `monotonic()` time, this process has run."""
+        self._alarm.noticeStall()
+        return self.monotonic() - since - self._stalls.lostSince(since)
+
+    def deadlineFor(self, since: float, limit: float) -> float:
+        """
+        The `monotonic()` time at which a silence that began at `since` reaches `limit`, with
+        allowance for this process's stalls. A later stall may postpone it, so ask again then.
+        """
+        self._alarm.noticeStall()
+        return self._stalls.deadlineFor(since, limit)
+
+    def noteStall(self, seconds: float) -> None:
+        """Count the last `seconds` as a stall. For tests: a simulated clock has none of its own."""
+        if not 0 <= asSeconds("seconds", seconds) < inf:
+            raise ValueError(f"seconds must be finite and 0 or more, not {seconds!r}")
+        self._stalls.declared(seconds, self.monotonic())
+
+    @property
+    def resumedAt(self) -> float:
+        """The `monotonic()` time at which the latest stall of this process ended."""
+        self._alarm.noticeStall()
+        return self._stalls.resumedAt
+
+    @resumedAt.setter
+    def resumedAt(self, time: float) -> None:
+        self._stalls.resumedAt = time
+
+    @property
+    def stalledFor(self) -> float:
+        """The length of all stalls so far, in seconds."""
+        self._alarm.noticeStall()
+        return self._stalls.total
+
+    @stalledFor.setter
+    def stalledFor(self, seconds: float) -> None:
+        self._stalls.total = seconds
+
     def _calls(self) -> list[WheelCall]:
         begun = members(self._batch.head) if self._batch else ()
         return list(chain(begun, members(self._soon), self._slots.calls()))
@@ -216,10 +253,6 @@ class HashedWheelTimer:
         if not self._turning:
             self._alarm.clear()
             self._slots.clear()
-
-    def _stalled(self, seconds: float) -> None:
-        self.resumedAt = self.monotonic()
-        self.stalledFor += seconds
 
     def _turn(self) -> None:
         """Do a slice of the work that is due, and set the alarm for the rest."""
@@ -296,7 +329,8 @@ class HashedWheelTimer:
 
     def _heldUp(self, func: object, seconds: float) -> None:
         if seconds > STALL and not self._alarm.simulated:
-            self._stalled(seconds)
+            now = self.monotonic()
+            self._stalls.observed(now - seconds, now - seconds, now)
         if func is not None:
             self._slowCallbacks += 1
             self._log.warn(
