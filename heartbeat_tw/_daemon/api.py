@@ -1,13 +1,11 @@
 """The HTTP routes."""
 
-import json
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
 from importlib.resources import files
-from typing import Any
 
 from heartbeat_tw._daemon import listing
-from heartbeat_tw._daemon.access import Access
-from heartbeat_tw._daemon.http import Refused, Request
+from heartbeat_tw._daemon.http import Refused, Request, Route
 from heartbeat_tw._daemon.metrics import Metrics
 from heartbeat_tw._daemon.watch import KEEPALIVE, Watchers
 from heartbeat_tw._registry.backend import Commit, Unavailable
@@ -22,75 +20,33 @@ _STATIC = {
 }
 _POLICY = b"default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'"
 
-Route = dict[bytes, Callable[..., None]]
-
 
 class API:
-    def __init__(self, registry: Registry, access: Access) -> None:
-        self.watchers = Watchers(registry)
+    def __init__(self, registry: Registry, watchers: Watchers) -> None:
+        self.watchers = watchers
         self._registry = registry
-        self._access = access
         self._metrics = Metrics(registry, self.watchers)
-        # Read now, since file descriptors may have run out by the time that they are asked for.
         folder = files(__package__) / "static"
         self._files = {name: (folder / file).read_bytes() for name, (file, _) in _STATIC.items()}
-        self._memberRoute: Route = {b"PUT": self._beat, b"DELETE": self._leave, b"GET": self._one}
 
-    def handle(self, request: Request) -> None:
-        segments = request.segments()
-        route, names = self._route(request, segments)
-        method = request.method
-        handler = route.get(b"GET" if method == b"HEAD" else method)
-        if handler is None:
-            allowed = b", ".join(route)
-            reason = f"{shown(method.decode())} is not allowed here; use {allowed.decode()}"
-            raise Refused(405, reason, {b"Allow": allowed})
-        handler(request, *names)
-
-    def _route(self, request: Request, segments: list[str]) -> tuple[Route, list[str]]:
-        match segments:
-            case ["healthz"]:
-                return {b"GET": self._health}, []
-            case ["readyz"]:
-                return {b"GET": self._readiness}, []
-        if not self._access.allowsHost(request.getHeader(b"Host")):
-            raise Refused(403, "with no token, the Host must be localhost or a loopback address")
-        if len(segments) < 2 and (name := "".join(segments)) in _STATIC:
-            return {b"GET": self._static}, [name]  # The page holds no data, and asks for the token.
-        self._authorize(request)
-        match segments:
-            case ["v1", "services", service, id]:
-                return self._memberRoute, [checkName("service", service), checkName("id", id)]
-            case ["v1", "services", service]:
-                return {b"GET": self._members}, [checkName("service", service)]
-            case ["v1", "services"]:
-                return {b"GET": self._services}, []
-            case ["v1", "events"]:
-                return {b"GET": self._events}, []
-            case ["v1", "overview"]:
-                return {b"GET": self._overview}, []
-            case ["metrics"]:
-                return {b"GET": self._metrics.serve}, []
-        raise Refused(404, f"no such path: {shown(request.path.decode())}; see /v1/services")
-
-    def _authorize(self, request: Request) -> None:
-        if self._access.token:
-            scheme, _, token = (request.getHeader(b"Authorization") or b"").partition(b" ")
-            bearer = scheme.lower() == b"bearer"
-            if not (bearer and self._access.accepts(token)):
-                reason = "wrong token" if bearer else "send Authorization: Bearer TOKEN"
-                raise Refused(401, reason, {b"WWW-Authenticate": b"Bearer"})
+    def routes(self) -> Iterator[Route]:
+        member = "/v1/services/{service}/{id}"
+        yield Route("PUT", member, self._beat, None)
+        yield Route("POST", member, self._beat, None)
+        yield Route("DELETE", member, self._leave)
+        yield Route("GET", member, self._one)
+        yield Route("GET", "/v1/services/{service}", self._members, None)
+        yield Route("GET", "/v1/services", self._services)
+        yield Route("GET", "/v1/events", self._events, None)
+        yield Route("GET", "/v1/overview", self._overview, None)
+        yield Route("GET", "/metrics", self._metrics.serve)
+        yield Route("GET", "/healthz", self._health, None, public=True, anyHost=True)
+        yield Route("GET", "/readyz", self._readiness, None, public=True, anyHost=True)
+        for name in _STATIC:
+            yield Route("GET", f"/{name}", partial(self._static, name=name), None, public=True)
 
     def _beat(self, request: Request, service: str, id: str) -> None:
-        fields: list[tuple[str, Any]] = request.query() if b"?" in request.uri else []
-        if body := request.content.getvalue().strip():
-            try:
-                fields += json.loads(body).items()
-            except (ValueError, RecursionError) as error:
-                raise BadInput(f"the body is not JSON: {error}") from None
-            except AttributeError:
-                raise BadInput('the body must be a JSON object, such as {"ttl": 30}') from None
-        member = self._registry.beat(service, id, parseChange(fields))
+        member = self._registry.beat(service, id, parseChange(request.fields()))
         commit = self._registry.backend.commitFor(service, id, member)
         self._acknowledge(request, commit, listing.memberText(member, 0))
 
@@ -102,7 +58,7 @@ class API:
         if commit and not commit.done:
             commit.then(lambda: self._acknowledge(request, commit, text))
         elif commit and commit.error:
-            request.unavailable(commit.error)
+            request.fail(Unavailable(commit.error))
         else:
             request.respondJSON(text)
 
@@ -139,7 +95,7 @@ class API:
     def _inSlices(self, request: Request, job: Generator[None, None, str]) -> None:
         def work() -> Iterator[None]:
             try:
-                while not request.gone():
+                while not request.gone:
                     yield next(job)
             except StopIteration as done:
                 request.respondJSON(done.value)
@@ -151,13 +107,12 @@ class API:
         query = _parameters(request, "service", "revision", "keepalive")
         service = checkName("service", query["service"]) if "service" in query else None
         keepAlive = parseDuration("keepalive", query.get("keepalive", str(KEEPALIVE)), most=30)
-        revision = (request.getHeader(b"Last-Event-ID") or b"").decode("latin-1")
+        revision = (request.header(b"last-event-id") or b"").decode("latin-1")
         self._checkReady()
         self.watchers.serve(request, service, revision or query.get("revision"), keepAlive)
 
     def _static(self, request: Request, name: str) -> None:
-        request.setHeader(b"Content-Security-Policy", _POLICY)
-        request.respond(self._files[name], _STATIC[name][1])
+        request.respond(self._files[name], _STATIC[name][1], {b"Content-Security-Policy": _POLICY})
 
     def _health(self, request: Request) -> None:
         request.respondJSON(toJSON({"status": "ok", "daemon": self._registry.log.name}))

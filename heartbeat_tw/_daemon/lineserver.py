@@ -1,22 +1,20 @@
 """
 The line protocol's server.
 
-Requests wait in `_lines` and replies in `_replies`, where a `Commit` stands for an `ok` that is
-not durable yet. Reading is paused while either is backed up, so both are bounded.
+Replies wait in `_replies`, where a `Commit` stands for an `ok` that is not durable yet. No more
+requests are handled while too many wait there.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
 
-from twisted.internet import tcp
-from twisted.internet.interfaces import IDelayedCall, IHalfCloseableProtocol, IPushProducer
-from twisted.internet.protocol import Protocol, ServerFactory
+from twisted.internet.interfaces import IHalfCloseableProtocol
+from twisted.internet.protocol import connectionDone
+from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from heartbeat_tw._connection import IdleStateProtocol
-from heartbeat_tw._daemon.access import Access
+from heartbeat_tw._daemon.access import NOBODY, Access
+from heartbeat_tw._daemon.pacing import PATIENCE, PacedProtocol, Timeout, Turns
 from heartbeat_tw._registry.backend import Commit, Unavailable
 from heartbeat_tw._registry.core import Registry
 from heartbeat_tw._registry.member import Session
@@ -24,111 +22,76 @@ from heartbeat_tw._wire import lines
 from heartbeat_tw._wire.lines import OK, PING, PONG, errorLine
 from heartbeat_tw._wire.values import BadInput, shown
 
-PATIENCE = 60  # seconds for a client to authenticate, to say anything, or to read a reply
-_SLICE = 100  # requests that one connection may have handled before others get a turn
+_AT_ONCE = 256  # bytes of a read that is handled without waiting for a turn
+_SLICE = 2048  # bytes that are handled in a turn
 _MAX_UNACKNOWLEDGED = 10_000
 
 # A web page can make a browser send any lines here, but only after an HTTP or TLS preamble.
 _BROWSER = re.compile(rb"\x16\x03|host:|[a-z]+ (/|\S+ HTTP/)", re.IGNORECASE)
 
 
-@implementer(IHalfCloseableProtocol, IPushProducer)
-class LineServer(IdleStateProtocol, Protocol):
-    readerIdleTime = PATIENCE
-    transport: Any
+@implementer(IHalfCloseableProtocol)
+class LineServer(PacedProtocol):
+    """
+    @ivar _quick: Nothing is waiting, so a lone ping can be answered with no more ado.
+    @ivar _ending: No more input is taken, and it closes once every reply is sent.
+    """
 
-    def __init__(self, registry: Registry, access: Access) -> None:
-        self.idleTimer = registry.timer
+    readerIdleTime = PATIENCE
+
+    def __init__(self, registry: Registry, access: Access, turns: Turns) -> None:
+        super().__init__(registry.timer, turns)
         self._registry = registry
         self._access = access
         self._session = Session(self._hangUp)
         self._cutter = lines.LineCutter()
-        self._lines: deque[bytes] = deque()
         self._replies: deque[bytes | Commit] = deque()
         self._patience: float = PATIENCE
-        self._authDue: IDelayedCall | None = None
-        self._readDue: IDelayedCall | None = None
+        self._authenticating: Timeout | None = None
         self._awaited: Commit | None = None
-        self._quick = self._working = self._ending = self._paused = False
+        self._quick = self._ending = False
 
     def connectionMade(self) -> None:
-        plain = isinstance(self.transport, tcp.Connection)
-        self._socket = self.transport.getHandle() if plain else None
-        self.transport.registerProducer(self, True)
-        if self._access.token:
-            self._authDue = self._registry.timer.callLater(PATIENCE, self._hangUp)
+        super().connectionMade()
+        self.hold(self._access.grantFor(b"") or NOBODY)
+        if self.grant is NOBODY:
+            self._authenticating = Timeout(self.timer, self._hangUp)
+            self._authenticating.start(PATIENCE)
 
     def dataReceived(self, data: bytes) -> None:
         if data == PING and self._quick:
             self._registry.ping(self._session)
-            self._send(PONG)
+            self.send(PONG)
         elif not self._ending:
-            self._lines.extend(self._cutter.feed(data))
-            if not self._working:
-                self._handleSome()
-            self._settle()
-
-    def _settle(self) -> None:
-        """Send what can be sent, and bring reading and working in line with the backlog."""
-        if not self._session.open:
-            return
-        replies, ready = self._replies, []
-        while replies:
-            reply = replies[0]
-            if isinstance(reply, Commit):
-                if not reply.done:
-                    if reply is not self._awaited:
-                        self._awaited = reply
-                        reply.then(self._settle)
-                    break
-                reply = errorLine(lines.TRY_AGAIN + reply.error) if reply.error else OK
-            ready.append(reply)
-            replies.popleft()
-        if ready:
-            self._send(b"".join(ready))
-
-        if self._ending and not self._lines and not replies:
-            self._hangUp()
-            return
-        if self._canWork() and not self._working:
-            self._working = True
-            self._registry.cooperator.cooperate(self._work())
-        paused = bool(self._lines) or self._backedUp()
-        if paused != self._paused and not self._ending:
-            self._paused = paused
-            (self.transport.pauseProducing if paused else self.transport.resumeProducing)()
-        self._quick = not (paused or replies or self._ending or self._authDue)
-        self._quick = self._quick and self._cutter.betweenLines()
-
-    def _backedUp(self) -> bool:
-        return self._readDue is not None or len(self._replies) > _MAX_UNACKNOWLEDGED
+            self._unread += data
+            if len(self._unread) <= _AT_ONCE and self._canWork():
+                self._work()
+            self.advance()
 
     def _canWork(self) -> bool:
-        return bool(self._lines) and not self._backedUp()
+        return bool(self._unread) and not self.blocked and len(self._replies) < _MAX_UNACKNOWLEDGED
 
-    def _work(self) -> Iterator[None]:
-        while self._canWork():
-            self._handleSome()
-            self._settle()
-            yield None
-        self._working = False
+    def _mayRead(self) -> bool:
+        return not self._unread
 
-    def _handleSome(self) -> None:
-        waiting, reply = self._lines, self._replies.append
-        for _ in range(_SLICE):
-            if not waiting:
-                return
-            line = waiting.popleft()
+    def _work(self) -> None:
+        data, self._unread = self._unread[:_SLICE], self._unread[_SLICE:]
+        reply = self._replies.append
+        for line in self._cutter.feed(data):
             try:
                 if answer := self._handle(line):
                     reply(answer)
             except Unavailable as error:
-                reply(errorLine(f"{lines.TRY_AGAIN}{error}"))
-            except BadInput as error:
+                reply(_refusal(error))
+            except BadInput:
                 if _BROWSER.match(line):
-                    reply(self._last("this port speaks the line protocol, not HTTP or TLS"))
-                else:
-                    reply(errorLine(error))
+                    error = _Fatal("this port speaks the line protocol, not HTTP or TLS")
+                reply(_refusal(error))
+                if isinstance(error, _Fatal):
+                    self._ending, self._unread, self._cutter = True, b"", lines.LineCutter()
+                    return
+            if not self._session.open:
+                return
 
     def _handle(self, line: bytes) -> bytes | Commit | None:
         command, arguments = lines.splitCommand(line)
@@ -137,9 +100,10 @@ class LineServer(IdleStateProtocol, Protocol):
             return None
         if command == "auth":
             return self._authenticate(arguments)
-        if self._authDue:
+        if self.grant is NOBODY:
             raise BadInput("this daemon needs a token: send auth TOKEN first")
         if command == "beat":
+            self.grant.checkWrite()
             service, id, change = lines.parseBeat(arguments)
             member = registry.beat(service, id, change, self._session)
             if member.record.ttl * 2 > self._patience:
@@ -152,54 +116,61 @@ class LineServer(IdleStateProtocol, Protocol):
             registry.ping(self._session)
             return PONG
         if command == "bye":
+            self.grant.checkWrite()
             return registry.leave(*lines.parseBye(arguments), self._session) or OK
         raise BadInput(f"unknown command {shown(command)}; expected auth, beat, ping or bye")
 
     def _authenticate(self, token: str) -> bytes:
-        if self._access.token and not self._access.accepts(token.encode()):
-            return self._last("wrong token")
-        _cancel(self._authDue)
-        self._authDue = None
+        grant = self._access.grantFor(token.encode())
+        if grant is None:
+            raise _Fatal("wrong token")
+        self.hold(grant)
+        self._stopAuthenticating()
         return OK
 
-    def _last(self, reason: str) -> bytes:
-        self._ending = True
-        self._lines.clear()
-        return errorLine(reason)
+    def _stopAuthenticating(self) -> None:
+        if self._authenticating is not None:
+            self._authenticating.cancel()
+            self._authenticating = None
 
-    def _send(self, data: bytes) -> None:
-        # write() waits for the reactor to find the socket writable, which costs more than the
-        # rest of a ping. On a plain socket with nothing buffered, the order is safe without that.
-        transport = self.transport
-        if self._socket and not (transport._tempDataLen or transport.dataBuffer):
-            try:
-                sent = self._socket.send(data)
-            except OSError:  # full or broken, and write() deals with both
-                sent = 0
-            if sent == len(data):
-                return
-            data = data[sent:]
-        transport.write(data)
+    def advance(self) -> None:
+        if not self._session.open:
+            return
+        self._sendReplies()
+        super().advance()
+        waiting = self._unread or self._replies
+        if self._ending and not waiting:
+            if self._cutter.rest.strip():
+                self.send(errorLine("the last line has no line ending, so it may be cut"))
+            self._hangUp()
+        else:
+            hindered = waiting or self.blocked or self.grant is NOBODY
+            self._quick = not hindered and self._cutter.betweenLines()
+
+    def _sendReplies(self) -> None:
+        replies, ready = self._replies, []
+        while replies:
+            reply = replies[0]
+            if isinstance(reply, Commit):
+                if not reply.done:
+                    if reply is not self._awaited:
+                        self._awaited = reply
+                        reply.then(self.advance)
+                    break
+                reply = errorLine(lines.TRY_AGAIN + reply.error) if reply.error else OK
+            ready.append(reply)
+            replies.popleft()
+        if ready:
+            self.send(b"".join(ready))
 
     def pauseProducing(self) -> None:
         self._quick = False
-        if self._readDue is None:
-            self._readDue = self._registry.timer.callLater(PATIENCE, self._hangUp)
-
-    def resumeProducing(self) -> None:
-        _cancel(self._readDue)
-        self._readDue = None
-        self._settle()
-
-    def stopProducing(self) -> None:
-        self._end()
+        super().pauseProducing()
 
     def readConnectionLost(self) -> None:
         """`echo beat web a | nc -N` closes its side at once, and still expects the reply."""
-        if self._cutter.rest.strip():
-            self._replies.append(errorLine("the last line has no line ending, so it may be cut"))
         self._ending = True
-        self._settle()
+        self.advance()
 
     def writeConnectionLost(self) -> None:
         self._hangUp()
@@ -211,32 +182,24 @@ class LineServer(IdleStateProtocol, Protocol):
             self.transport.loseConnection()
             self.setIdleTimes(reader=1)  # The mixin sees a close through when it next looks.
 
-    def connectionLost(self, reason: object = None) -> None:
+    def abort(self) -> None:
         self._end()
+        super().abort()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._end()
+        super().connectionLost(reason)
 
     def _end(self) -> None:
-        self._ending, self._quick = True, False
-        self._lines.clear()
-        _cancel(self._authDue)
-        _cancel(self._readDue)
+        self._ending, self._quick, self._unread = True, False, b""
+        self._stopAuthenticating()
         if self._session.open:
             self._registry.close(self._session)
 
 
-class LineServerFactory(ServerFactory):
-    noisy = False
-
-    def __init__(self, registry: Registry, access: Access) -> None:
-        self._registry = registry
-        self._access = access
-
-    def logPrefix(self) -> str:
-        return "The line protocol"
-
-    def buildProtocol(self, addr: object) -> LineServer:
-        return LineServer(self._registry, self._access)
+class _Fatal(BadInput):
+    """The connection ends with this error."""
 
 
-def _cancel(call: IDelayedCall | None) -> None:
-    if call is not None and call.active():
-        call.cancel()
+def _refusal(error: Exception) -> bytes:
+    return errorLine(f"{lines.TRY_AGAIN}{error}" if isinstance(error, Unavailable) else error)

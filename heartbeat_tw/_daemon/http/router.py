@@ -1,0 +1,172 @@
+"""Finds a request's handler, and makes every check that comes before it."""
+
+import re
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from heartbeat_tw._daemon.access import Access
+from heartbeat_tw._daemon.http.message import Refused
+from heartbeat_tw._daemon.http.request import MAX_BODY, Request
+from heartbeat_tw._wire.values import BadInput, checkName, shown
+
+_PREFIX = re.compile(rb"(/[\w.~%-]+)+")
+
+
+class Route(NamedTuple):
+    """
+    @ivar method: GET covers HEAD. Any other method needs a token that may write.
+    @ivar path: Its last segments may be names, as in `/v1/x/{service}`, which the handler is given.
+    @ivar handler: A function or a coroutine function. What it raises becomes the answer.
+    @ivar parameters: All that a request may give; None leaves the checking to the handler.
+    @ivar public: It needs no token.
+    @ivar anyHost: It is served under any name, as a probe must be.
+    @ivar upload: The body has no limit, and the handler reads it.
+    """
+
+    method: str
+    path: str
+    handler: Callable[..., Coroutine[Any, Any, None] | None]
+    parameters: Sequence[str] | None = ()
+    public: bool = False
+    anyHost: bool = False
+    upload: bool = False
+
+
+class _Resource(NamedTuple):
+    names: list[str]
+    routes: dict[str, Route]
+
+
+class Router:
+    def __init__(self, access: Access, routes: Iterable[Route]) -> None:
+        self._access = access
+        # By the count of segments, and then those that are fixed.
+        self._resources: dict[tuple[object, ...], _Resource] = {}
+        self.add(routes)
+
+    def add(self, routes: Iterable[Route]) -> None:
+        for route in routes:
+            segments = route.path.removesuffix("/").split("/")[1:]
+            names = [segment[1:-1] for segment in segments if segment.startswith("{")]
+            key = (len(segments), *segments[: len(segments) - len(names)])
+            methods = self._resources.setdefault(key, _Resource(names, {})).routes
+            methods[route.method] = route
+            if route.method == "GET":
+                methods["HEAD"] = route
+
+    def handle(self, request: Request) -> None:
+        resource, values = self._find(_segments(request))
+        route = resource.routes.get(request.method)
+        self._admit(request, route)
+        if route is None:
+            raise _noRoute(request, resource)
+        names = list(map(checkName, resource.names, values))
+        if route.upload:
+            self._call(request, route, names, b"")
+        elif request.arrived:
+            self._call(request, route, names, request.takeReceived())
+        else:
+            _checkSize(int(request.header(b"content-length") or 0))
+            request.run(self._callWithBody(request, route, names))
+
+    def _find(self, segments: list[str]) -> tuple[_Resource, list[str]]:
+        count = len(segments)
+        for fixed in range(min(count, 4), -1, -1):
+            if resource := self._resources.get((count, *segments[:fixed])):
+                return resource, segments[fixed:]
+        return _Resource([], {}), []
+
+    def _admit(self, request: Request, route: Route | None) -> None:
+        access, header = self._access, request.header
+        if not (access.allowsHost(header(b"host")) or (route and route.anyHost)):
+            raise Refused(403, "with no token, the Host must be localhost or a loopback address")
+        if route and route.public:
+            return
+        scheme, _, token = header(b"authorization", b"").partition(b" ")
+        bearer = scheme.lower() == b"bearer"
+        grant = access.grantFor(token if bearer else b"")
+        if grant is None:
+            reason = "wrong token" if bearer else "send Authorization: Bearer TOKEN"
+            raise Refused(401, reason, {b"WWW-Authenticate": b"Bearer"})
+        request.grant = grant
+        request.channel.hold(grant)
+        if route and route.method != "GET":
+            grant.checkWrite()
+        if request.method == "POST" and _crossOrigin(request):
+            raise Refused(403, "a web page of another origin may not POST here")
+
+    async def _callWithBody(self, request: Request, route: Route, names: list[str]) -> None:
+        if handling := _invoke(request, route, names, await request.read()):
+            await handling
+
+    def _call(self, request: Request, route: Route, names: list[str], body: bytes) -> None:
+        if handling := _invoke(request, route, names, body):
+            request.run(handling)
+
+
+def _invoke(
+    request: Request, route: Route, names: list[str], body: bytes
+) -> Coroutine[Any, Any, None] | None:
+    if body:
+        _checkSize(len(body))
+        request.body = body
+    if route.parameters is not None:
+        request.parameters = declared(request, route.parameters)
+    return route.handler(request, *names)
+
+
+def declared(request: Request, known: Sequence[str]) -> dict[str, str]:
+    """The request's parameters. A misspelt filter must not pass for no filter."""
+    parameters: dict[str, str] = {}
+    for key, value in request.fields():
+        if (name := key.strip().lower()) not in known:
+            expected = f"expected {', '.join(known)}" if known else "this request takes none"
+            raise BadInput(f"unknown parameter {shown(key)}; {expected}")
+        if name in parameters:
+            raise BadInput(f"the parameter {name} is given twice")
+        if not isinstance(value, str | int | float):
+            raise BadInput(f"{name} must be text or a number, not {shown(value)}")
+        parameters[name] = str(value)
+    return parameters
+
+
+def pathPrefix(request: Request) -> str:
+    """The sub-path under which a proxy says that it serves the daemon."""
+    prefix = _PREFIX.match(request.header(b"x-forwarded-prefix", b""))
+    return prefix[0].decode() if prefix else ""
+
+
+def _segments(request: Request) -> list[str]:
+    path = request.path.decode()
+    # A client that appends `next` to its base URL gives the prefix twice, and the proxy takes one.
+    if request.header(b"x-forwarded-prefix") and path.startswith(
+        (prefix := pathPrefix(request)) + "/v1/"
+    ):
+        path = path.removeprefix(prefix)
+    segments = path.removesuffix("/").split("/")[1:]
+    try:
+        return [unquote(part, errors="strict") for part in segments] if "%" in path else segments
+    except UnicodeDecodeError:
+        raise BadInput("the path is not UTF-8") from None
+
+
+def _crossOrigin(request: Request) -> bool:
+    """A browser asks before it sends any other method that writes, and is never told yes."""
+    if site := request.header(b"sec-fetch-site"):
+        return site not in (b"same-origin", b"none")
+    origin = request.header(b"origin")
+    return origin is not None and origin.partition(b"://")[2] != request.header(b"host")
+
+
+def _noRoute(request: Request, resource: _Resource) -> Refused:
+    if not resource.routes:
+        return Refused(404, f"no such path: {shown(request.path.decode())}; see /v1/services")
+    allowed = ", ".join(resource.routes)
+    reason = f"{shown(request.method)} is not allowed here; use {allowed}"
+    return Refused(405, reason, {b"Allow": allowed.encode()})
+
+
+def _checkSize(size: int) -> None:
+    if size > MAX_BODY:
+        raise Refused(413, f"the body is longer than {MAX_BODY} bytes")
