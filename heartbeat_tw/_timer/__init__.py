@@ -1,6 +1,15 @@
-"""The hashed wheel timer."""
+"""The hashed wheel timer, and the account of this process's stalls."""
 
+from heartbeat_tw._build import isCompiled  # first, since it finds the compiled modules
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
-from heartbeat_tw._timer.wheel import HashedWheelTimer, TimerStats, sharedTimer
+from heartbeat_tw._timer.timer import HashedWheelTimer, sharedTimer
+from heartbeat_tw._timer.wheel import TimerStats
 
-__all__ = ["HashedWheelTimer", "TimerStats", "TimerStopped", "TooManyTimers", "sharedTimer"]
+__all__ = [
+    "HashedWheelTimer",
+    "TimerStats",
+    "TimerStopped",
+    "TooManyTimers",
+    "isCompiled",
+    "sharedTimer",
+]

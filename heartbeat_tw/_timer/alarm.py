@@ -14,6 +14,21 @@ PATROL = 0.5  # seconds; the longest that a wheel sleeps on a reactor, so that i
 STALL = 0.25  # seconds; being held up for longer than this is a stall
 
 
+class Epoch:
+    """The distance from monotonic time to a reactor's `seconds()`."""
+
+    def __init__(self, reactor: Any) -> None:
+        self._reactor = reactor
+        self._offset = 0.0
+
+    def offset(self) -> float:
+        # Kept until the wall clock really moves, so that getTime() gives one answer.
+        offset = self._reactor.seconds() - time.monotonic()
+        if abs(offset - self._offset) > 0.001:
+            self._offset = offset
+        return self._offset
+
+
 class Alarm:
     """
     At most one call on `clock`, which runs `ring` at about the time `at`.
@@ -22,21 +37,21 @@ class Alarm:
     whose time is taken as it comes.
     """
 
-    simulated = True
-
     def __init__(self, clock: Any, ring: Callable[[], None]) -> None:
-        self.monotonic: Callable[[], float] = clock.seconds
         self.at = inf
         self._clock = clock
         self._ring = ring
         self._call: IDelayedCall | None = None
 
     def epoch(self) -> float:
-        """What to add to `monotonic()` to get the clock's `seconds()`."""
+        """What to add to the wheel's time to get the clock's `seconds()`."""
         return 0.0
 
     def noticeStall(self) -> None:
         """If the process has just been held up, put that in the account."""
+
+    def heldUp(self, seconds: float) -> None:
+        """The wheel's latest step took `seconds`."""
 
     def set(self, at: float, now: float) -> None:
         # Not reset(): moving a reactor's call sooner searches its whole heap.
@@ -45,9 +60,12 @@ class Alarm:
         self._call = self._clock.callLater(self.at - now, self._wake)
 
     def clear(self) -> None:
-        call, self._call, self.at = self._call, None, inf
-        if call is not None and call.active():
-            call.cancel()
+        call = self._call
+        if call is not None:
+            self.noticeStall()
+            self._call, self.at = None, inf
+            if call.active():
+                call.cancel()
 
     def _wake(self) -> None:
         self.clear()
@@ -62,48 +80,43 @@ class ReactorAlarm(Alarm):
     looks in while the alarm is set, and wakes the reactor if it has overslept.
     """
 
-    simulated = False
-
     def __init__(self, clock: Any, ring: Callable[[], None], stalls: Stalls) -> None:
-        super().__init__(clock, ring)
-        self.monotonic = time.monotonic
+        Alarm.__init__(self, clock, ring)
         self._stalls = stalls
         self._setAt = -inf
-        self._epoch = 0.0
+        self._epoch = Epoch(clock)
         self._suspended = _timeSuspended()
         self._watcher: Thread | None = None
         self._awaitingStart = False
 
     def epoch(self) -> float:
-        # Kept until the wall clock really moves, so that getTime() gives one answer.
-        epoch = self._clock.seconds() - self.monotonic()
-        if abs(epoch - self._epoch) > 0.001:
-            self._epoch = epoch
-        return self._epoch
+        return self._epoch.offset()
+
+    def noticeStall(self) -> None:
+        now = time.monotonic()
+        if now - self.at > STALL:
+            self._stalls.observed(self._setAt, self.at, now)
+            self._setAt = self.at = now
+
+    def heldUp(self, seconds: float) -> None:
+        if seconds > STALL:
+            now = time.monotonic()
+            self._stalls.observed(now - seconds, now - seconds, now)
 
     def set(self, at: float, now: float) -> None:
-        super().set(min(at, now + PATROL), now)
+        Alarm.set(self, min(at, now + PATROL), now)
         self._setAt = now
         if not self._awaitingStart and not (self._watcher and self._watcher.is_alive()):
             # twistd forks before it starts the reactor, and a thread would not survive that.
             self._awaitingStart = True
             self._clock.callWhenRunning(self._startWatcher)
 
-    def noticeStall(self) -> None:
-        if (now := self.monotonic()) - self.at > STALL:
-            self._stalls.observed(self._setAt, self.at, now)
-            self._setAt = self.at = now
-
-    def clear(self) -> None:
-        self.noticeStall()
-        super().clear()
-
     def _wake(self) -> None:
         before, self._suspended = self._suspended, _timeSuspended()
         if self._suspended - before > STALL:
             self.noticeStall()
-            self._stalls.suspended(self._suspended - before, self._setAt, self.monotonic())
-        super()._wake()
+            self._stalls.suspended(self._suspended - before, self._setAt, time.monotonic())
+        Alarm._wake(self)
 
     def _startWatcher(self) -> None:
         self._awaitingStart = False
@@ -118,7 +131,7 @@ class ReactorAlarm(Alarm):
             time.sleep(PATROL)
             call = self._call
             quiet = quiet + 1 if call is None else 0
-            if call is not None and self.monotonic() > self.at and self._overslept(call):
+            if call is not None and time.monotonic() > self.at and self._overslept(call):
                 self._clock.callFromThread(self._rouse, call)
         self._watcher = None
         if self._call is not None:  # set just now, by someone who saw this thread alive
@@ -139,11 +152,3 @@ def _timeSuspended() -> float:
     if boottime := getattr(time, "CLOCK_BOOTTIME", None):
         return time.clock_gettime(boottime) - time.monotonic()
     return 0.0
-
-
-def alarmFor(clock: Any, ring: Callable[[], None], stalls: Stalls) -> Alarm:
-    from twisted.internet.base import ReactorBase  # slow to import, and loaded with any clock
-
-    if isinstance(clock, ReactorBase):
-        return ReactorAlarm(clock, ring, stalls)
-    return Alarm(clock, ring)

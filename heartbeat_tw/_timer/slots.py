@@ -8,116 +8,124 @@ A slot of ring 0 holds one tick; a slot of each further ring is as wide as a tur
   so their number is bounded by the wheel's size, whatever the number of calls.
 - An outer slot opens a whole turn of the ring inside it early. That leaves time to move its calls
   inward a slice at a tick, without holding up calls that are due.
-- `queue` is a heap of the slots (never of calls) by opening time. It lets the wheel sleep through
-  empty ticks and jump over them.
+- `queue` is a heap of the slots by opening time. It lets the wheel sleep through empty ticks and
+  jump over them.
 - Floats put 0.1 + 0.2 a hair past tick 3. So a tick takes in deadlines up to `SLACK` past it and
-  opens `SLACK` early, and a call that then turns out not to be due waits for its exact time.
+  opens `SLACK` early, and a call that then turns out not to be due gets a slot to itself, which
+  opens at its exact time.
+- On an exact wheel every call ends in such a slot, for ring 0 opens a tick early and fires nothing.
 """
 
-from collections.abc import Callable, Iterator
-from heapq import heappop, heappush, heapreplace
-from itertools import count
-from math import ceil, inf
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from heartbeat_tw._timer.call import WheelCall, members, newList
+import math
+from heapq import heappop, heappush, heapreplace
+from math import inf
+from typing import Any
+
+from heartbeat_tw._timer.call import WheelCall
 
 SLACK = 0.001  # of a tick
 NEVER = 1e12  # seconds; a deadline this far off (31,000 years) does not come
 
-
-class Slot(NamedTuple):
-    opens: float
-    serial: int  # settles ties in the heap
-    head: WheelCall
-    ring: dict[Any, WheelCall]
-    key: float
-    tick: int  # the first tick that it covers
-    latest: float  # the latest deadline that may fire from it; -inf in an outer ring
+# When it opens; a serial number, which settles ties; its list; the time from which its calls count
+# as late; the latest deadline that may fire from it; and its ring and number, if it has them.
+# A plain tuple, since it is made and compared on hot paths.
+Slot = tuple[float, int, WheelCall, float, float, Any, int]
 
 
 class Slots:
-    """Every call that waits for a time. `opened` is told when a new first slot will open."""
+    """
+    Every call that waits for a time.
 
-    def __init__(self, tick: float, size: int, opened: Callable[[float], None]) -> None:
+    @ivar soonest: When the first slot opens.
+    """
+
+    def __init__(self, tick: float, size: int, exact: bool) -> None:
         self.rate = 1 / tick
-        self.size = max(size, 2)  # rings of one slot would never get wider
-        self.rings: list[dict[int, WheelCall]] = [{}, {}]
-        self.queue: list[tuple[Any, ...]] = []  # each a Slot's fields: plain tuples are cheaper
-        self._exact: dict[float, WheelCall] = {}
-        self._never = newList()
-        self._serials = count()
-        self._opened = opened
+        self.slack, self.never = SLACK, NEVER  # another compiled module cannot import them
+        # Rings of one slot would never get wider, and no ring is larger than a C integer.
+        self.size = min(max(size, 2), 2**62)
+        self.inner: dict[int, WheelCall] = {}
+        self.outer: dict[int, WheelCall] = {}
+        self.queue: list[Slot] = []
+        self.soonest = inf
+        self._rings = [self.inner, self.outer]
+        self._exact = exact
+        self._never = WheelCall()._asHead()
+        self._serial = 0
 
-    def tickOf(self, time: float) -> int:
-        return ceil(time * self.rate - SLACK)
-
-    def endOf(self, tick: int) -> float:
-        """The latest deadline that belongs to `tick`."""
-        return (tick + SLACK) / self.rate
-
-    def listFor(self, deadline: float, now: float, leaving: Slot | None = None) -> WheelCall:
-        """The list for a new call, or for one that is `leaving` a slot without being due."""
+    def listFor(self, deadline: float, now: float) -> WheelCall:
+        """The list for a call that is due at `deadline`."""
         if deadline >= NEVER:
             return self._never
-        tick = ceil(deadline * self.rate - SLACK)
-        if leaving is not None and tick <= leaving.tick and leaving.latest > -inf:
-            return self._exact.get(deadline) or self._add(
-                deadline, self._exact, deadline, tick, deadline
-            )
-        ring, rate, size = self.rings[0], self.rate, self.size
-        if head := ring.get(tick):
+        rate, size = self.rate, self.size
+        tick = math.ceil(deadline * rate - SLACK)
+        head = self.inner.get(tick)
+        if head is not None:
             return head
         # Generous, so that rounding cannot put calls back in the outer slot that they are leaving.
-        current = (ceil(now * rate) + 2) // size
+        current = (math.ceil((now if now < NEVER else NEVER) * rate) + 2) // size
         number = tick // size
         if number <= current + 1:
-            return self._add((tick - SLACK) / rate, ring, tick, tick, (tick + SLACK) / rate)
+            start = (tick - 1) / rate
+            if self._exact:
+                return self._add(start, start, -inf, self.inner, tick)
+            return self._add((tick - SLACK) / rate, start, (tick + SLACK) / rate, self.inner, tick)
 
         level, width = 1, size
         while number // size > current // size + 1:
             level, width, number, current = level + 1, width * size, number // size, current // size
-        while level >= len(self.rings):
-            self.rings.append({})
-        ring = self.rings[level]
-        return ring.get(number) or self._add(
-            ((number - 1) * width - SLACK) / rate, ring, number, number * width, -inf
-        )
+        while level >= len(self._rings):
+            self._rings.append({})
+        ring = self._rings[level]
+        head = ring.get(number)
+        if head is not None:
+            return head
+        opens = ((number - 1) * width - SLACK) / rate
+        return self._add(opens, (number * width - 1) / rate, -inf, ring, number)
+
+    def exactList(self, deadline: float, now: float) -> WheelCall:
+        """A list for one call, which opens at its very deadline."""
+        return self._add(deadline, now, deadline, None, 0)
 
     def _add(
-        self, opens: float, ring: dict[Any, WheelCall], key: float, tick: int, latest: float
+        self, opens: float, start: float, latest: float, ring: dict[int, Any] | None, number: int
     ) -> WheelCall:
-        head = ring[key] = newList()
-        heappush(self.queue, (opens, next(self._serials), head, ring, key, tick, latest))
-        if self.queue[0][2] is head:
-            self._opened(opens)
+        head = WheelCall()._asHead()
+        if ring is not None:
+            ring[number] = head
+        self._serial = serial = self._serial + 1
+        heappush(self.queue, (opens, serial, head, start, latest, ring, number))
+        if opens < self.soonest:
+            self.soonest = opens
         return head
 
     def first(self) -> Slot | None:
         """The slot that opens next, once the empty ones before it are dropped."""
-        while self.queue:
-            _, _, head, ring, key, _, _ = self.queue[0]
+        queue = self.queue
+        while queue:
+            slot = queue[0]
+            head = slot[2]
             if head._next is not head:
-                return Slot._make(self.queue[0])
-            heappop(self.queue)
-            del ring[key]
+                self.soonest = slot[0]
+                return slot
+            heappop(queue)
             head._next = head._prev = None
+            if slot[5] is not None:
+                del slot[5][slot[6]]
+        self.soonest = inf
         return None
-
-    def clear(self) -> None:
-        """Drop every slot. They must all be empty."""
-        for _, _, head, ring, key, _, _ in self.queue:
-            del ring[key]
-            head._next = head._prev = None
-        self.queue.clear()
 
     def pace(self, slot: Slot, now: float) -> None:
         """Leave the rest of a crowded outer slot until the next tick, if there is time."""
-        following = self.tickOf(now) + 1
-        if following < slot.tick and self.queue[0] == slot:
-            heapreplace(self.queue, slot._replace(opens=(following - SLACK) / self.rate))
+        following = (math.ceil(now * self.rate - SLACK) + 1 - SLACK) / self.rate
+        if following < slot[3] and self.first() is slot:
+            heapreplace(self.queue, (following, *slot[1:]))
 
-    def calls(self) -> Iterator[WheelCall]:
-        for slot in map(Slot._make, self.queue):
-            yield from members(slot.head)
-        yield from members(self._never)
+    def calls(self) -> list[WheelCall]:
+        calls = self._never._members()
+        for slot in self.queue:
+            head = slot[2]
+            calls += head._members()
+        return calls

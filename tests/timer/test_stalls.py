@@ -94,9 +94,9 @@ class AllowanceTests(SynchronousTestCase):
             self.stall(1, after=1)
         tracemalloc.start()
         self.addCleanup(tracemalloc.stop)
-        for _ in range(300):
+        for _ in range(600):
             self.stall(1, after=1)
-        self.assertLess(tracemalloc.get_traced_memory()[0], 30_000)
+        self.assertLess(tracemalloc.get_traced_memory()[0], 60_000)
 
 
 class ObservedTests(SynchronousTestCase):

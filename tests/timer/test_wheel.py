@@ -12,8 +12,6 @@ from twisted.trial.unittest import SynchronousTestCase
 from zope.interface.verify import verifyObject
 
 from heartbeat_tw._timer import HashedWheelTimer, TimerStopped, TooManyTimers
-from heartbeat_tw._timer.call import WheelCall, append
-from heartbeat_tw._timer.slots import Slots
 
 YEAR = 365 * 86400
 
@@ -190,22 +188,6 @@ class AccuracyTests(WheelCase):
         self.later(1)
         self.clock.advance(3600)
         self.assertEqual((self.timer.resumedAt, self.timer.stalledFor), (-inf, 0))
-
-
-class PacingTests(SynchronousTestCase):
-    def test_crowdedOuterSlotGivesWayUntilItsTimeComes(self):
-        slots = Slots(tick=1, size=10, opened=lambda time: None)
-        outer, inner = slots.listFor(55, now=0), slots.listFor(40, now=39)
-        for head in [outer, inner]:
-            append(head, WheelCall())
-
-        self.assertIs(slots.first().head, outer)
-        slots.pace(slots.first(), now=40)
-        self.assertIs(slots.first().head, inner)
-        inner._next = inner
-
-        slots.pace(slots.first(), now=49)
-        self.assertLess(slots.first().opens, 49)
 
 
 class FootprintTests(WheelCase):

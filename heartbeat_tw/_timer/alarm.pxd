@@ -1,0 +1,25 @@
+from cpython cimport time
+
+cdef double PATROL, STALL, inf
+
+
+cdef class Alarm:
+    cdef double at
+    cdef object _clock, _ring, _call
+
+    cdef double epoch(self)
+    cdef noticeStall(self)
+    cdef heldUp(self, double seconds)
+    cdef set(self, double at, double now)
+    cdef clear(self)
+
+
+cdef class ReactorAlarm(Alarm):
+    cdef object _stalls, _epoch, _watcher
+    cdef double _setAt, _suspended
+    cdef bint _awaitingStart
+
+    cdef double epoch(self)
+    cdef noticeStall(self)
+    cdef heldUp(self, double seconds)
+    cdef set(self, double at, double now)

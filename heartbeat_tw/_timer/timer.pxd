@@ -1,0 +1,28 @@
+cimport cython
+
+from heartbeat_tw._timer.alarm cimport Alarm
+from heartbeat_tw._timer.call cimport WheelCall
+from heartbeat_tw._timer.wheel cimport Wheel
+
+cdef double inf
+
+
+cdef class AlarmWheel(Wheel):
+    cdef Alarm _alarm
+    cdef object _stalls, _whyStopped
+    cdef WheelCall _soon, _batch
+    cdef double _soonSince, _soonUntil, _batchSince, _batchUntil
+
+    cdef list _calls(self)
+    @cython.locals(call=WheelCall)
+    cdef list _stop(self, why)
+    cdef _refusal(self)
+    cdef double _epoch(self)
+    cdef WheelCall _dueList(self, double deadline, double now)
+    cdef _wakeBy(self, double at, double now)
+    cdef _rest(self)
+    cdef _heldUp(self, func, double seconds)
+    cdef _runSoon(self)
+
+
+cpdef double _deadlineOf(WheelCall call)

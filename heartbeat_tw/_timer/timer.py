@@ -1,0 +1,249 @@
+"""`HashedWheelTimer`: a wheel that an alarm on another clock wakes, and that notices stalls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+from time import monotonic
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
+from zope.interface import implementer
+
+from heartbeat_tw._timer.alarm import Alarm, ReactorAlarm
+from heartbeat_tw._timer.call import WheelCall, asSeconds
+from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
+from heartbeat_tw._timer.slots import Slots
+from heartbeat_tw._timer.stalls import Stalls
+from heartbeat_tw._timer.wheel import Wheel
+
+
+class AlarmWheel(Wheel):
+    """
+    The workings of a `HashedWheelTimer`, in a class that can be compiled.
+
+    Its alarm is clear whenever nothing is pending.
+    """
+
+    def __init__(self, name: str, clock: Any, slots: Slots, maxPending: int | None) -> None:
+        from twisted.internet.base import ReactorBase  # slow to import, and loaded with any clock
+
+        self._stalls = Stalls()
+        if isinstance(clock, ReactorBase):
+            Wheel.__init__(self, name, monotonic, slots, overrun=0)
+            self._alarm: Alarm = ReactorAlarm(clock, self._turn, self._stalls)
+        else:
+            # A simulated clock has no I/O to yield to, and its tests need one order of events.
+            Wheel.__init__(self, name, clock.seconds, slots, overrun=inf)
+            self._alarm = Alarm(clock, self._turn)
+        self._limit = maxPending
+        self._whyStopped = ""
+        self._soon = WheelCall()._asHead()  # the calls for the next turn of the reactor
+        self._batch = WheelCall()._asHead()  # those of them that a turn has begun on
+        self._soonSince = self._soonUntil = 0.0  # when the first and the last of them were made
+        self._batchSince = self._batchUntil = 0.0
+
+    def getDelayedCalls(self) -> Sequence[IDelayedCall]:
+        """Every pending call, in no particular order."""
+        return self._calls()
+
+    def stop(self) -> Sequence[IDelayedCall]:
+        """
+        Stop for good, and return the calls that had not fired, soonest first.
+
+        They keep their `func`, `args`, `kw` and `getTime()`, and their owners may still cancel
+        them. Scheduling or moving a call raises `TimerStopped` from now on.
+        """
+        return sorted(self._stop("has been stopped"), key=_deadlineOf)
+
+    def ranFor(self, since: float) -> float:
+        """For how much of the time from `since`, a `monotonic()` time, this process has run."""
+        self._alarm.noticeStall()
+        return self.monotonic() - since - self._stalls.lostSince(since)
+
+    def deadlineFor(self, since: float, limit: float) -> float:
+        """
+        The `monotonic()` time at which a silence that began at `since` reaches `limit`, with
+        allowance for this process's stalls. A later stall may postpone it, so ask again then.
+        """
+        self._alarm.noticeStall()
+        if since >= self._stalls.resumedAt:
+            return since + limit
+        return self._stalls.deadlineFor(since, limit)
+
+    def noteStall(self, seconds: float) -> None:
+        """Count the last `seconds` as a stall. For tests: a simulated clock has none of its own."""
+        if not 0 <= asSeconds("seconds", seconds) < inf:
+            raise ValueError(f"seconds must be finite and 0 or more, not {seconds!r}")
+        self._stalls.declared(seconds, self.monotonic())
+
+    @property
+    def resumedAt(self) -> float:
+        """The `monotonic()` time at which the latest stall of this process ended."""
+        self._alarm.noticeStall()
+        return self._stalls.resumedAt
+
+    @resumedAt.setter
+    def resumedAt(self, time: float) -> None:
+        self._stalls.resumedAt = time
+
+    @property
+    def stalledFor(self) -> float:
+        """The length of all stalls so far, in seconds."""
+        self._alarm.noticeStall()
+        return self._stalls.total
+
+    @stalledFor.setter
+    def stalledFor(self, seconds: float) -> None:
+        self._stalls.total = seconds
+
+    def _calls(self) -> list[WheelCall]:
+        return self._batch._members() + self._soon._members() + self._slots.calls()
+
+    def _stop(self, why: str) -> list[WheelCall]:
+        unfired = self._calls()
+        for call in unfired:
+            call._abandon()
+        self._abandoned += len(unfired)
+        self._ended = self._made
+        self._limit, self._whyStopped = 0, why  # so that callLater has one thing to check
+        self._rest()
+        return unfired
+
+    def _isStopped(self) -> bool:
+        return self._limit == 0
+
+    def _refusal(self) -> Exception:
+        if self._isStopped():
+            return TimerStopped(f"timer {self.name!r} {self._whyStopped}")
+        return TooManyTimers(f"timer {self.name!r} already holds maxPending={self._limit} calls")
+
+    def _epoch(self) -> float:
+        return self._alarm.epoch()
+
+    def _dueList(self, deadline: float, now: float) -> WheelCall:
+        if self._soon._next is self._soon:
+            self._soonSince = now
+            if not self._turning:
+                self._wakeBy(now, now)
+        self._soonUntil = now
+        return self._soon
+
+    def _wakeBy(self, at: float, now: float) -> None:
+        if at < self._alarm.at:
+            made = self._made
+            self._alarm.set(at, now)
+            if self._made != made:  # the alarm's own call has come back to this wheel
+                self._stop(
+                    "would wait on itself, for it stands behind its own clock's callLater; "
+                    "use installWheel(reactor) or --reactor=wheel"
+                )
+                raise self._refusal()
+
+    def _rest(self) -> None:
+        if not self._turning:
+            self._alarm.clear()
+            self._slots.first()  # drops the empty slots
+
+    def _heldUp(self, func: object, seconds: float) -> None:
+        self._alarm.heldUp(seconds)
+        Wheel._heldUp(self, func, seconds)
+
+    def _turn(self) -> None:
+        """Do a slice of the work that is due, and set the alarm for the rest."""
+        self._turning = True
+        try:
+            # Each has a slice of its own, so that neither can starve the other.
+            self._runSoon()
+            self._runSlots(self.monotonic())
+        finally:
+            self._turning = False
+            self._slots.first()
+            busy = self._batch._next is not self._batch or self._soon._next is not self._soon
+            self._wakeBy(-inf if busy else self._slots.soonest, self.monotonic())
+
+    def _runSoon(self) -> None:
+        if self._batch._next is self._batch:
+            if self._soon._next is self._soon:
+                return
+            self._batch, self._soon = self._soon, self._batch
+            self._batchSince, self._batchUntil = self._soonSince, self._soonUntil
+        self._beginSlice()
+        self._drain(self._batch, self._batchSince, self._batchUntil, self.monotonic())
+
+
+@implementer(IReactorTime)
+class HashedWheelTimer(AlarmWheel):
+    """
+    An `IReactorTime` for very many timeouts: schedule, cancel and reset all take constant time.
+
+        timer = HashedWheelTimer()
+        call = timer.callLater(30, transport.loseConnection)
+        call.reset(30)
+
+    A call is never early, and at most one `tick` late while the reactor keeps up. Use a wheel
+    from the reactor's thread only.
+
+    @param tick: The resolution, in seconds.
+    @param ticksPerWheel: Slots in a turn of each ring. Any delay works with any number.
+    @param name: What logs and errors call this wheel.
+    @param clock: The reactor (by default the global one), or a simulated clock to follow.
+    @param maxPending: The number of pending calls at which `callLater` raises `TooManyTimers`.
+    """
+
+    def __init__(
+        self,
+        tick: float = 0.1,
+        ticksPerWheel: int = 512,
+        name: str = "heartbeat-wheel",
+        clock: IReactorTime | None = None,
+        maxPending: int | None = None,
+    ) -> None:
+        if not 1e-6 <= asSeconds("tick", tick) <= 86400:
+            raise ValueError(f"tick must be from 0.000001 to 86400 seconds, not {tick!r}")
+        _checkCount("ticksPerWheel", ticksPerWheel)
+        if maxPending is not None:
+            _checkCount("maxPending", maxPending)
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {name!r}")
+        if clock is None:
+            from twisted.internet import reactor
+
+            clock = IReactorTime(reactor)
+        elif not (hasattr(clock, "callLater") and hasattr(clock, "seconds")):
+            raise TypeError(f"clock must be a reactor or another IReactorTime, not {clock!r}")
+
+        super().__init__(name, clock, Slots(tick, ticksPerWheel, exact=False), maxPending)
+        self.tick = tick
+        self.ticksPerWheel = ticksPerWheel
+        self.clock: IReactorTime = clock
+        self.maxPending = maxPending
+
+    def __repr__(self) -> str:
+        return f"<HashedWheelTimer {self.name!r} tick={self.tick} pending={self.stats().pending}>"
+
+    def seconds(self) -> float:
+        """The clock's time, in seconds since the epoch."""
+        return self.clock.seconds()
+
+
+def _deadlineOf(call: WheelCall) -> float:
+    return call._deadline
+
+
+def _checkCount(name: str, value: object) -> None:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value!r}")
+
+
+_shared: HashedWheelTimer | None = None
+
+
+def sharedTimer() -> HashedWheelTimer:
+    """The default wheel, on the global reactor. Made on first use, and anew if it was stopped."""
+    global _shared
+    if _shared is None or _shared._isStopped():
+        _shared = HashedWheelTimer()
+    return _shared

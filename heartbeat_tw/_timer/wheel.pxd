@@ -1,0 +1,26 @@
+cimport cython
+from cpython cimport time
+
+from heartbeat_tw._timer cimport cmath as math
+from heartbeat_tw._timer.call cimport Owner, Packed, WheelCall
+from heartbeat_tw._timer.slots cimport Slots
+
+cdef double SLICE, SLOW
+cdef object AlreadyCalled, _isCallable
+
+
+cdef class Wheel(Owner):
+    cdef Slots _slots
+    cdef object _limit
+    cdef bint _turning
+    cdef double _overrun, _overrunLeft, _sliceEnds, _stepBegan, _worstLateness
+    cdef long long _fired, _abandoned, _slowCallbacks
+
+    cdef _wakeBy(self, double at, double now)
+    cdef WheelCall _dueList(self, double deadline, double now)
+    cdef WheelCall _listFor(self, double deadline, double now)
+    cdef _beginSlice(self)
+    cdef _runSlots(self, double now)
+    @cython.locals(call=WheelCall, after=WheelCall, target=WheelCall)
+    cdef bint _drain(self, WheelCall head, double start, double latest, double now)
+    cdef _heldUp(self, func, double seconds)
