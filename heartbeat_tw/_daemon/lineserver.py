@@ -83,7 +83,7 @@ class LineServer(PacedProtocol):
                     reply(answer)
             except Unavailable as error:
                 reply(_refusal(error))
-            except BadInput:
+            except BadInput as error:
                 if _BROWSER.match(line):
                     error = _Fatal("this port speaks the line protocol, not HTTP or TLS")
                 reply(_refusal(error))
