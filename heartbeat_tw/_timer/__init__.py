@@ -1,7 +1,8 @@
 """The hashed wheel timer, and the account of this process's stalls."""
 
-from heartbeat_tw._build import isCompiled  # first, since it finds the compiled modules
+from heartbeat_tw import _build  # noqa: F401  (first, since it finds the compiled modules)
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
+from heartbeat_tw._timer.reactor import installWheel
 from heartbeat_tw._timer.timer import HashedWheelTimer, sharedTimer
 from heartbeat_tw._timer.wheel import TimerStats
 
@@ -10,6 +11,6 @@ __all__ = [
     "TimerStats",
     "TimerStopped",
     "TooManyTimers",
-    "isCompiled",
+    "installWheel",
     "sharedTimer",
 ]

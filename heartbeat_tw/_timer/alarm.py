@@ -23,9 +23,9 @@ class Epoch:
 
     def offset(self) -> float:
         # Kept until the wall clock really moves, so that getTime() gives one answer.
-        offset = self._reactor.seconds() - time.monotonic()
-        if abs(offset - self._offset) > 0.001:
-            self._offset = offset
+        before, wall, after = time.monotonic(), self._reactor.seconds(), time.monotonic()
+        if not wall - after - 0.001 < self._offset < wall - before + 0.001:
+            self._offset = wall - before
         return self._offset
 
 

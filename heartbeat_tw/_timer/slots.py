@@ -70,6 +70,8 @@ class Slots:
         if number <= current + 1:
             start = (tick - 1) / rate
             if self._exact:
+                if start <= now:
+                    return self.exactList(deadline, start)
                 return self._add(start, start, -inf, self.inner, tick)
             return self._add((tick - SLACK) / rate, start, (tick + SLACK) / rate, self.inner, tick)
 

@@ -9,13 +9,15 @@ cdef double inf
 
 cdef class AlarmWheel(Wheel):
     cdef Alarm _alarm
-    cdef object _stalls, _whyStopped
+    cdef object _stalls, _limit, _whyStopped
+    cdef bint _turning
     cdef WheelCall _soon, _batch
     cdef double _soonSince, _soonUntil, _batchSince, _batchUntil
 
     cdef list _calls(self)
     @cython.locals(call=WheelCall)
     cdef list _stop(self, why)
+    cdef bint _declines(self)
     cdef _refusal(self)
     cdef double _epoch(self)
     cdef WheelCall _dueList(self, double deadline, double now)

@@ -11,18 +11,18 @@ from twisted.internet.interfaces import IDelayedCall, IReactorTime
 from zope.interface import implementer
 
 from heartbeat_tw._timer.alarm import Alarm, ReactorAlarm
-from heartbeat_tw._timer.call import WheelCall, asSeconds
+from heartbeat_tw._timer.call import WheelCall, asSeconds, nameOf
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
 from heartbeat_tw._timer.slots import Slots
 from heartbeat_tw._timer.stalls import Stalls
-from heartbeat_tw._timer.wheel import Wheel
+from heartbeat_tw._timer.wheel import Wheel, log
 
 
 class AlarmWheel(Wheel):
     """
     The workings of a `HashedWheelTimer`, in a class that can be compiled.
 
-    Its alarm is clear whenever nothing is pending.
+    Its alarm is clear whenever nothing is pending. A turn leaves it alone, and sets it at the end.
     """
 
     def __init__(self, name: str, clock: Any, slots: Slots, maxPending: int | None) -> None:
@@ -36,7 +36,9 @@ class AlarmWheel(Wheel):
             # A simulated clock has no I/O to yield to, and its tests need one order of events.
             Wheel.__init__(self, name, clock.seconds, slots, overrun=inf)
             self._alarm = Alarm(clock, self._turn)
-        self._limit = maxPending
+        self._limit = maxPending  # 0 once stopped
+        self._mayDecline = maxPending is not None
+        self._turning = False
         self._whyStopped = ""
         self._soon = WheelCall()._asHead()  # the calls for the next turn of the reactor
         self._batch = WheelCall()._asHead()  # those of them that a turn has begun on
@@ -106,12 +108,16 @@ class AlarmWheel(Wheel):
             call._abandon()
         self._abandoned += len(unfired)
         self._ended = self._made
-        self._limit, self._whyStopped = 0, why  # so that callLater has one thing to check
+        self._limit, self._whyStopped = 0, why
+        self._mayDecline = True
         self._rest()
         return unfired
 
     def _isStopped(self) -> bool:
         return self._limit == 0
+
+    def _declines(self) -> bool:
+        return self._limit is not None and self._made - self._ended >= self._limit
 
     def _refusal(self) -> Exception:
         if self._isStopped():
@@ -124,13 +130,12 @@ class AlarmWheel(Wheel):
     def _dueList(self, deadline: float, now: float) -> WheelCall:
         if self._soon._next is self._soon:
             self._soonSince = now
-            if not self._turning:
-                self._wakeBy(now, now)
+            self._wakeBy(now, now)
         self._soonUntil = now
         return self._soon
 
     def _wakeBy(self, at: float, now: float) -> None:
-        if at < self._alarm.at:
+        if at < self._alarm.at and not self._turning:
             made = self._made
             self._alarm.set(at, now)
             if self._made != made:  # the alarm's own call has come back to this wheel
@@ -147,7 +152,14 @@ class AlarmWheel(Wheel):
 
     def _heldUp(self, func: object, seconds: float) -> None:
         self._alarm.heldUp(seconds)
-        Wheel._heldUp(self, func, seconds)
+        if func is not None:
+            self._slowCallbacks += 1
+            log.warn(
+                "{callback} blocked timer {timer} for {seconds:.3f} s",
+                callback=nameOf(func),
+                timer=self.name,
+                seconds=seconds,
+            )
 
     def _turn(self) -> None:
         """Do a slice of the work that is due, and set the alarm for the rest."""

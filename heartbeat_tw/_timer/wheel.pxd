@@ -11,11 +11,12 @@ cdef object AlreadyCalled, _isCallable
 
 cdef class Wheel(Owner):
     cdef Slots _slots
-    cdef object _limit
-    cdef bint _turning
+    cdef bint _mayDecline
     cdef double _overrun, _overrunLeft, _sliceEnds, _stepBegan, _worstLateness
     cdef long long _fired, _abandoned, _slowCallbacks
 
+    cdef bint _declines(self)
+    cdef _decline(self, delay, Packed packed)
     cdef _wakeBy(self, double at, double now)
     cdef WheelCall _dueList(self, double deadline, double now)
     cdef WheelCall _listFor(self, double deadline, double now)

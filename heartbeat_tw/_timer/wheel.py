@@ -1,8 +1,8 @@
 """
 What every wheel does: take calls, and fire them a slice at a time. A subclass does the waking.
 
-- Between turns, `_wakeBy` has been told a time no later than the first slot's opening.
-- During a turn it is told nothing, and the turn tells it when it ends.
+- `_wakeBy` is told whenever a new or moved call makes the first slot open sooner. What a turn
+  itself changes in the slots, the subclass looks up when the turn ends.
 - A call is taken off its list before it runs, so a callback may do anything to the wheel.
 """
 
@@ -25,7 +25,7 @@ SLOW = 0.1  # seconds; a callback that takes longer is reported
 
 P = ParamSpec("P")
 
-_log = Logger(namespace="heartbeat_tw.timer")
+log = Logger(namespace="heartbeat_tw.timer")
 _isCallable = callable  # callLater has an argument of that name
 
 
@@ -48,8 +48,7 @@ class Wheel(Owner):
         Owner.__init__(self, name, monotonic)
         self._slots = slots
         self._overrun = overrun
-        self._limit: int | None = None  # the number of pending calls at which callLater refuses
-        self._turning = False
+        self._mayDecline = False  # spares callLater the question
         self._sliceEnds = self._stepBegan = self._overrunLeft = 0.0
         self._fired = self._abandoned = self._slowCallbacks = 0
         self._worstLateness = 0.0
@@ -59,8 +58,8 @@ class Wheel(Owner):
     ) -> IDelayedCall:
         """Call `callable(*args, **kwargs)` in `delay` seconds; 0 means the next reactor turn."""
         # The hot path: finding an existing slot and appending to it are written out flat.
-        if self._limit is not None and self._made - self._ended >= self._limit:
-            raise self._refusal()
+        if self._mayDecline and self._declines():
+            return self._decline(delay, Packed(callable, args, kwargs))
         if not _isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
         slots = self._slots
@@ -104,6 +103,13 @@ class Wheel(Owner):
             slowCallbacks=self._slowCallbacks,
         )
 
+    def _declines(self) -> bool:
+        """Whether a new call is to go to `_decline`, and not on the wheel."""
+        raise NotImplementedError
+
+    def _decline(self, delay: float, packed: Packed) -> IDelayedCall:
+        raise self._refusal()
+
     def _wakeBy(self, at: float, now: float) -> None:
         """See to it that a turn comes no later than `at`."""
         raise NotImplementedError
@@ -116,7 +122,7 @@ class Wheel(Owner):
         slots = self._slots
         soonest = slots.soonest
         head = slots.listFor(deadline, now) if deadline > now else self._dueList(deadline, now)
-        if slots.soonest < soonest and not self._turning:
+        if slots.soonest < soonest:
             self._wakeBy(slots.soonest, now)
         return head
 
@@ -166,7 +172,7 @@ class Wheel(Owner):
                     else:
                         func(args)
                 except BaseException:  # as the reactor does
-                    _log.failure(
+                    log.failure(
                         "{callback} failed on timer {timer}", callback=nameOf(func), timer=self.name
                     )
             ended = time.perf_counter()
@@ -183,11 +189,3 @@ class Wheel(Owner):
 
     def _heldUp(self, func: object, seconds: float) -> None:
         """One step of a turn was slow: a call of `func`, or a move if that is None."""
-        if func is not None:
-            self._slowCallbacks += 1
-            _log.warn(
-                "{callback} blocked timer {timer} for {seconds:.3f} s",
-                callback=nameOf(func),
-                timer=self.name,
-                seconds=seconds,
-            )

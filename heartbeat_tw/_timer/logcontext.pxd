@@ -1,0 +1,1 @@
+cdef object _original, _tracker, _ILogContext

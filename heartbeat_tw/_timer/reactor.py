@@ -1,0 +1,177 @@
+"""
+A wheel behind a reactor's own `callLater`.
+
+The reactor's loop drives it, with no alarm: the wheel answers `timeout()`, and takes its turn at
+the point where the reactor would fill its heap. The heap stays empty, since any `DelayedCall` that
+the reactor has made, or makes through a method that was bound earlier, is adopted.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from math import inf
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall
+
+from heartbeat_tw._timer.alarm import Epoch
+from heartbeat_tw._timer.call import Packed, WheelCall, nameOf
+from heartbeat_tw._timer.logcontext import speedUpLogContext
+from heartbeat_tw._timer.slots import Slots
+from heartbeat_tw._timer.wheel import Wheel, log
+
+TICK = 0.01  # seconds; how far ahead of their time calls are put in exact order
+TICKS_PER_WHEEL = 512
+# Programs, and trial's clean-up, count on a few due calls all running in one turn, however slow.
+OVERRUN = 1000
+LONGEST_SLEEP = 86400.0  # seconds; pollers refuse a timeout of some weeks
+
+
+class ReactorWheel(Wheel):
+    """An exact wheel: its calls fire at their deadlines, and in that order."""
+
+    def __init__(self, reactor: Any) -> None:
+        from twisted.internet.base import DelayedCall, ReactorBase
+
+        slots = Slots(TICK, TICKS_PER_WHEEL, exact=True)
+        Wheel.__init__(self, "reactor", time.monotonic, slots, OVERRUN)
+        self._reactor = reactor
+        self._ownLoop = type(reactor).callLater is ReactorBase.callLater
+        self._seconds = reactor.seconds
+        self._callClass = DelayedCall
+        self._mayDecline = True
+        self._wallClock = Epoch(reactor)
+
+    def getDelayedCalls(self) -> Sequence[IDelayedCall]:
+        """Every pending call, in no particular order."""
+        self._adopt()
+        calls = self._slots.calls()
+        return [call.func.delayedCall if isinstance(call.func, Adopted) else call for call in calls]
+
+    def timeout(self) -> float | None:
+        """For how long the reactor may sleep."""
+        self._adopt()
+        if self._slots.soonest == inf and self._made == self._ended:
+            return None
+        return max(0.0, min(self._slots.soonest - time.monotonic(), LONGEST_SLEEP))
+
+    def turn(self) -> None:
+        """Do a slice of the work that is due."""
+        self._adopt()
+        now = time.monotonic()
+        if self._slots.soonest <= now:
+            self._runSlots(now)
+
+    def _adopt(self) -> None:
+        if made := self._reactor._newTimedCalls:
+            self._reactor._newTimedCalls = []
+            # One reading of each clock, so that the calls keep their order.
+            epoch = self._reactor.seconds() - time.monotonic()
+            for delayedCall in made:
+                if delayedCall.active():
+                    Adopted(self, delayedCall, delayedCall.getTime() - epoch)
+
+    def _declines(self) -> bool:
+        # Only a DelayedCall records where it was made, or keeps a clock that a test has put in.
+        return bool(self._callClass.debug or self._reactor.seconds != self._seconds)
+
+    def _decline(self, delay: float, packed: Packed) -> IDelayedCall:
+        call: IDelayedCall = type(self._reactor).callLater(
+            self._reactor, delay, packed.func, *packed.args, **packed.keywords
+        )
+        return call
+
+    def _place(self, func: Adopted, deadline: float) -> WheelCall:
+        call = WheelCall()
+        call._wheel, call._deadline, call._func, call._args = self, deadline, func, ()
+        self._made += 1
+        call._appendTo(self._listFor(deadline, time.monotonic()))
+        return call
+
+    def _epoch(self) -> float:
+        return self._wallClock.offset()
+
+    def _dueList(self, deadline: float, now: float) -> WheelCall:
+        return self._slots.exactList(deadline, now)
+
+    def _wakeBy(self, at: float, now: float) -> None:
+        # A reactor on another event loop, such as asyncio's, asks for timeout() in its callLater.
+        if not self._ownLoop:
+            type(self._reactor).callLater(self._reactor, inf, int).cancel()
+
+
+class Adopted:
+    """Runs one of the reactor's own `DelayedCall`s from the wheel, and follows its changes."""
+
+    def __init__(self, wheel: ReactorWheel, delayedCall: Any, deadline: float) -> None:
+        self.delayedCall = delayedCall
+        self._wheel = wheel
+        delayedCall.canceller, delayedCall.resetter = self._cancelled, self._broughtForward
+        self._schedule(deadline)
+
+    def __call__(self) -> None:
+        delayedCall = self.delayedCall
+        if delayedCall.delayed_time > 0:  # a DelayedCall tells nobody that it was postponed
+            self._schedule(self._call._deadline + delayedCall.delayed_time)
+            return
+        delayedCall.called = 1
+        self._release()
+        try:
+            delayedCall.func(*delayedCall.args, **delayedCall.kw)
+        except BaseException:
+            stack = "".join(delayedCall.creator or ())
+            log.failure(
+                "{callback} failed on timer reactor{origin}",
+                callback=nameOf(delayedCall.func),
+                origin=stack and f"; it was scheduled here:\n{stack}",
+            )
+
+    def _schedule(self, deadline: float) -> None:
+        self.delayedCall.activate_delay()
+        self._call: WheelCall = self._wheel._place(self, deadline)
+
+    def _broughtForward(self, delayedCall: Any) -> None:
+        self._call.reset(delayedCall.getTime() - delayedCall.seconds())
+
+    def _cancelled(self, delayedCall: Any) -> None:
+        self._call.cancel()
+        self._release()
+
+    def _release(self) -> None:
+        self.delayedCall.canceller = self.delayedCall.resetter = None
+
+
+def installWheel(reactor: object) -> None:
+    """
+    Put a wheel behind `reactor.callLater`, for the whole program and for good.
+
+    Calls keep the reactor's precision and order, those made earlier too. It may be done before
+    the reactor runs or from its thread, and a second time does nothing.
+    """
+    from twisted.internet.base import ReactorBase  # slow to import, and loaded with any reactor
+
+    if not isinstance(reactor, ReactorBase):
+        raise TypeError(f"reactor must be one of Twisted's real reactors, not {reactor!r}")
+    patched: Any = reactor
+    if isinstance(getattr(patched.timeout, "__self__", None), ReactorWheel):
+        return
+    wheel = ReactorWheel(reactor)
+    patched._newTimedCalls[:0] = sorted(patched._pendingTimedCalls)
+    patched._pendingTimedCalls = []
+    patched._insertNewDelayedCalls = wheel.turn
+    patched.timeout = wheel.timeout
+    patched.callLater = wheel.callLater
+    patched.getDelayedCalls = wheel.getDelayedCalls
+    wheel._adopt()
+    speedUpLogContext()
+
+
+def install() -> None:
+    """What `--reactor=wheel` does: install the platform's default reactor, with a wheel."""
+    from twisted.internet import default
+
+    default.install()
+    from twisted.internet import reactor
+
+    installWheel(reactor)
