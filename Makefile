@@ -1,6 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Most tests wait for a process or a timeout, so more run at once than there are cores.
+JOBS ?= 6
+
+# A module with a .pxd beside it is compiled, and is built again after an edit.
+DECLARATIONS = $(wildcard heartbeat_tw/*/*.pxd)
+BUILT_FROM = setup.cfg setup.py $(DECLARATIONS) $(wildcard $(DECLARATIONS:.pxd=.py))
 
 .PHONY: run test trial lint bench bench-quick
 
@@ -8,10 +14,10 @@ run: $(VENV)/.has-zookeeper
 	$(BIN)/twistd -n --pidfile= heartbeat $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
 
 trial: $(VENV)/.has-test
-	$(BIN)/python -m twisted.trial $(or $(ARGS),tests)
+	$(BIN)/python -m twisted.trial --jobs=$(JOBS) $(or $(ARGS),tests)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -30,6 +36,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra in setup.cfg.
-$(VENV)/.has-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+$(VENV)/.has-%: $(BUILT_FROM) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet $(PIP_ARGS) --editable '.[$*]'
 	touch $@
