@@ -1,1 +1,5 @@
-"""Who is up, stale or down. The core does no I/O: storage and clustering are backends."""
+"""
+The registry, with no I/O: `Front.submit` -> `Core` -> `Journal.write` -> `View.apply`.
+
+The core decides, the journal stores, and readers see only the view. See interfaces.py.
+"""

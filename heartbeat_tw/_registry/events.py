@@ -2,13 +2,8 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable
-from json.encoder import encode_basestring as quoted
 
-from twisted.internet.interfaces import IDelayedCall, IReactorTime
-
-from heartbeat_tw._registry.member import Member
-from heartbeat_tw._wire.record import DOWN, UP
+from heartbeat_tw._registry.entries import MemberEntry
 from heartbeat_tw._wire.stream import changeFrame
 
 MAX_BYTES = 100_000_000
@@ -18,103 +13,87 @@ class StartAgain(Exception):
     """The events after a revision cannot be given."""
 
 
+class NotYet(StartAgain):
+    """The revision is past the end of the log. In a cluster, the log may be about to reach it."""
+
+
 class Event:
     """A member as it was just after a change. `previous` is None when it has just registered."""
 
-    __slots__ = ("conflict", "frame", "id", "previous", "record", "service", "state", "time")
+    __slots__ = ("frame", "member", "previous", "time")
 
-    def __init__(self, member: Member, previous: str | None, time: float) -> None:
-        self.service = member.service
-        self.id = member.id
-        self.state = member.state
-        self.record = member.record
-        self.conflict = member.conflict
+    def __init__(self, member: MemberEntry, previous: str | None, time: float) -> None:
+        self.member = member
         self.previous = previous
         self.time = time
         self.frame = b""  # encoded when first watched, once for all watchers
 
-    def weight(self) -> int:
-        """Roughly the bytes that it keeps alive once it has a frame."""
-        return 400 + 2 * (len(self.record.meta) + len(self.id)) + len(self.service)
-
     def fields(self) -> str:
         previous = f'"{self.previous}"' if self.previous else "null"
-        return (
-            f'"service":{quoted(self.service)},"id":{quoted(self.id)},"state":"{self.state}",'
-            f'"previous":{previous},{self.record.fields()},'
-            f'"conflict":{"true" if self.conflict else "false"},"time":{self.time:.3f}'
-        )
+        return f'{self.member.fields()},"previous":{previous},"time":{self.time:.3f}'
 
 
-def alarming(previous: str | None, state: str) -> bool:
-    """Whether people are told of this change: a death or a recovery."""
-    return previous != DOWN if state == DOWN else (previous, state) == (DOWN, UP)
+def _weight(events: list[Event]) -> int:
+    """Roughly the bytes that they keep alive once they have frames."""
+    text = sum([len((m := event.member).record.meta) + len(m.id) for event in events])
+    return 500 * len(events) + 2 * text
 
 
 class EventLog:
     """
-    A position is the count of events so far. A revision is a position with the name of this log,
-    which is random, so that one from another daemon or another run is never mistaken for ours.
+    A position is the count of events so far, and a revision is a position with the log's name.
+
+    The daemons of a cluster share one name. A lone daemon takes a new one for each run.
     """
 
-    def __init__(self, clock: IReactorTime, maxBytes: int = MAX_BYTES) -> None:
-        self.end = 0
+    def __init__(self, maxBytes: int = MAX_BYTES) -> None:
         self.transitions: Counter[str] = Counter()
-        self.observers: list[Callable[[], object]] = []  # told once a turn, when there is news
-        self.onAlarm: Callable[[Event], object] | None = None  # told at once
-        self._clock = clock
-        self.name = secrets.token_hex(6)
+        self._maxBytes = maxBytes
+        self.reset(secrets.token_hex(6), 0)
+
+    def reset(self, name: str, end: int) -> None:
+        self.name = name
+        self.end = end
         self._events: list[Event] = []
-        self._room = maxBytes
-        self._telling: IDelayedCall | None = None
+        self._room = self._maxBytes
 
     @property
     def start(self) -> int:
         return self.end - len(self._events)
 
-    def append(self, member: Member, previous: str | None) -> None:
-        event = Event(member, previous, self._clock.seconds())
-        self._events.append(event)
-        self.end += 1
-        self._room -= event.weight()
-        if self._room < 0:
+    def extend(self, events: list[Event]) -> None:
+        self._events += events
+        self.end += len(events)
+        self.transitions.update([e.member.state for e in events if e.previous != e.member.state])
+        self._room -= _weight(events)
+        while self._room < 0:
             oldest = slice(min(1000, len(self._events) // 8 + 1))
-            self._room += sum(map(Event.weight, self._events[oldest]))
+            self._room += _weight(self._events[oldest])
             del self._events[oldest]
-        if previous != event.state:
-            self.transitions[event.state] += 1
-            if self.onAlarm and alarming(previous, event.state):
-                self.onAlarm(event)
-        if self._telling is None:
-            self._telling = self._clock.callLater(0, self._tell)
-
-    def _tell(self) -> None:
-        self._telling = None
-        for observer in self.observers:
-            observer()
 
     def revision(self, position: int) -> str:
         return f"{self.name}-{position}"
 
     def position(self, revision: str) -> int:
-        name, _, count = revision.strip().partition("-")
-        if name != self.name or not count.isdecimal() or len(count) > 20 or int(count) > self.end:
-            raise StartAgain("that revision is not from this run of this daemon")
+        name, _, count = revision.strip().rpartition("-")
+        if name != self.name or not count.isdecimal() or len(count) > 20:
+            raise StartAgain("that revision is from another registry, or from before a restart")
+        if int(count) > self.end:
+            raise NotYet("that revision is ahead of this daemon")
         return int(count)
 
     def after(self, position: int, count: int) -> list[Event]:
-        first = position - self.start
-        if first < 0:
-            raise StartAgain("the events after that revision are no longer kept")
+        first = self._index(position)
         return self._events[first : first + count]
 
-    def frames(self, position: int, count: int, service: str | None) -> tuple[bytes, int]:
-        """The next events, of one service or of all, as they are sent; and the next position."""
-        frames = []
-        for event in self.after(position, count):
-            position += 1
-            if service is None or event.service == service:
-                if not event.frame:
-                    event.frame = changeFrame(self.revision(position), f"{{{event.fields()}}}")
-                frames.append(event.frame)
-        return b"".join(frames), position
+    def frame(self, position: int) -> bytes:
+        """The event that follows `position`, as it is sent."""
+        event = self._events[self._index(position)]
+        if not event.frame:
+            event.frame = changeFrame(self.revision(position + 1), f"{{{event.fields()}}}")
+        return event.frame
+
+    def _index(self, position: int) -> int:
+        if position < self.start:
+            raise StartAgain("the events after that revision are no longer kept")
+        return position - self.start

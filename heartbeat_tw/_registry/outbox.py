@@ -1,62 +1,71 @@
-"""Alerts that wait to be delivered: one bounded queue for each webhook."""
+"""Alerts that wait to be delivered: one bounded queue, with a cursor for each webhook."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterator
 
-from heartbeat_tw._registry.events import Event
+from heartbeat_tw._registry.entries import AlertEntry, CursorEntry, Entry
 
 MAX_BYTES = 64_000_000
 
 
-def alertText(event: Event, eventId: str) -> str:
-    return f'{{"eventId":"{eventId}",{event.fields()}}}'
-
-
-class Queue:
-    """Alerts as JSON text, each under a number that is higher than the one before."""
-
-    def __init__(self, maxBytes: int) -> None:
-        self.alerts: deque[tuple[int, str]] = deque()
-        self.cursor = 0  # everything up to this number has been delivered or dropped
-        self.dropped = 0
-        self.room = maxBytes
-        self.onAlerts: Callable[[], object] = lambda: None
-
-    def advance(self, number: int) -> None:
-        while self.alerts and self.alerts[0][0] <= number:
-            self.room += len(self.alerts.popleft()[1])
-        self.cursor = max(self.cursor, number)
-
-
 class Outbox:
-    """A backend fills it and stores its cursors; the webhooks empty it."""
+    """
+    In each query, `after` is an alert that the caller knows to have been delivered.
 
-    def __init__(self, hooks: Iterable[str] = (), maxBytes: int = MAX_BYTES) -> None:
-        self.queues = {hook: Queue(maxBytes) for hook in hooks}
-        self.onProgress: Callable[[], object] = lambda: None
+    @ivar first: The number of the oldest alert that is kept, and `last + 1` if none is.
+    """
 
-    def cursors(self) -> dict[str, int]:
-        return {hook: queue.cursor for hook, queue in self.queues.items()}
+    def __init__(self, maxBytes: int = MAX_BYTES) -> None:
+        self.alerts: dict[int, AlertEntry] = {}
+        self.cursors: dict[str, CursorEntry] = {}
+        self.first, self.last = 1, 0
+        self._room = maxBytes
 
-    def reset(self, cursors: Mapping[str, int]) -> None:
-        """Empty the queues, and take only what comes after `cursors` from now on."""
-        for hook, queue in self.queues.items():
-            if queue.alerts:
-                queue.advance(queue.alerts[-1][0])
-            queue.cursor = cursors.get(hook, 0)
+    def waiting(self, hook: str, after: int = 0) -> Iterator[AlertEntry]:
+        numbers = range(max(self._next(hook, after), self.first), self.last + 1)
+        return filter(None, map(self.alerts.get, numbers))
 
-    def extend(self, alerts: Iterable[tuple[int, str]]) -> None:
-        for alert in alerts:
-            for queue in self.queues.values():
-                if alert[0] > queue.cursor:
-                    queue.alerts.append(alert)
-                    queue.room -= len(alert[1])
-                    while queue.room < 0:  # The newest alerts say most about the present.
-                        queue.advance(queue.alerts[0][0])
-                        queue.dropped += 1
-        for queue in self.queues.values():
-            queue.onAlerts()
+    def backlog(self, hook: str) -> int:
+        return self.last + 1 - max(self._next(hook, 0), self.first)
 
-    def delivered(self, hook: str, number: int) -> None:
-        self.queues[hook].advance(number)
-        self.onProgress()
+    def missed(self, hook: str, after: int = 0) -> int:
+        """The alerts that were dropped for want of room since its last delivery."""
+        return max(0, self.first - self._next(hook, after))
+
+    def dropped(self, hook: str) -> int:
+        """All that it has ever missed."""
+        cursor = self.cursors.get(hook)
+        return cursor.dropped + self.missed(hook) if cursor else 0
+
+    def _next(self, hook: str, after: int) -> int:
+        cursor = self.cursors.get(hook)
+        return 1 + max(after, (cursor.delivered or 0) if cursor else self.last)
+
+    def add(self, alert: AlertEntry, discarded: list[Entry]) -> None:
+        if not self.alerts:
+            self.first = alert.number
+        self.alerts[alert.number] = alert
+        self.last = max(self.last, alert.number)
+        self._room -= len(alert.text)
+        while self._room < 0:  # The newest alerts say most about the present.
+            self._discardFirst(discarded)
+
+    def move(self, cursor: CursorEntry) -> None:
+        if cursor.delivered is None:
+            self.cursors.pop(cursor.hook, None)
+            return
+        self.cursors[cursor.hook] = cursor
+        self.last = max(self.last, cursor.delivered)
+        if not self.alerts:
+            self.first = self.last + 1
+
+    def trim(self, discarded: list[Entry]) -> None:
+        """Let go of what every webhook has taken."""
+        taken = min([cursor.delivered or 0 for cursor in self.cursors.values()], default=0)
+        while self.first <= taken:
+            self._discardFirst(discarded)
+
+    def _discardFirst(self, discarded: list[Entry]) -> None:
+        if alert := self.alerts.pop(self.first, None):
+            self._room += len(alert.text)
+            discarded.append(alert)
+        self.first += 1

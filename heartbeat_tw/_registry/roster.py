@@ -2,71 +2,58 @@
 
 from sortedcontainers import SortedList
 
-from heartbeat_tw._registry.events import EventLog
-from heartbeat_tw._registry.member import Member
-from heartbeat_tw._wire.record import STATES, Record
+from heartbeat_tw._registry.entries import MemberEntry
+from heartbeat_tw._wire.record import STATES, UP
 
 
 class Service:
-    __slots__ = ("conflicts", "counts", "ids", "members", "name")
+    """@ivar troubled: The ids of the members that are not up, or are in conflict."""
+
+    __slots__ = ("conflicts", "counts", "ids", "members", "name", "troubled")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, MemberEntry] = {}
         self.ids: SortedList[str] = SortedList()  # so that a page can start after any id
         self.counts = dict.fromkeys(STATES, 0)
         self.conflicts = 0
+        self.troubled: set[str] = set()
 
 
 class Roster:
-    """Every change goes through here, and from here to `log` once there is one."""
-
     def __init__(self) -> None:
         self.services: dict[str, Service] = {}
         self.size = 0
-        self.log: EventLog | None = None
 
-    def get(self, service: str, id: str) -> Member | None:
+    def get(self, service: str, id: str) -> MemberEntry | None:
         found = self.services.get(service)
         return None if found is None else found.members.get(id)
 
-    def add(self, member: Member) -> None:
+    def put(self, member: MemberEntry) -> MemberEntry | None:
+        """Add, replace or remove it, as its state says. Returns what was there."""
+        id, state = member.id, member.state
         service = self.services.get(member.service)
         if service is None:
             service = self.services[member.service] = Service(member.service)
-        member.service = service.name  # one string for all of its members
-        service.members[member.id] = member
-        service.ids.add(member.id)
-        service.counts[member.state] += 1
-        service.conflicts += member.conflict
-        self.size += 1
-        if self.log:
-            self.log.append(member, None)
-
-    def update(self, member: Member, state: str, record: Record, conflict: bool) -> bool:
-        """Returns whether anything changed."""
-        previous = member.state
-        if state == previous and conflict == member.conflict and record == member.record:
-            return False
-        service = self.services[member.service]
-        service.counts[previous] -= 1
-        service.counts[state] += 1
-        service.conflicts += conflict - member.conflict
-        member.state, member.record, member.conflict = state, record, conflict
-        if self.log:
-            self.log.append(member, previous)
-        return True
-
-    def remove(self, member: Member, why: str) -> None:
-        """`why`, left or forgotten, becomes the member's last state."""
-        service = self.services[member.service]
-        del service.members[member.id]
-        service.ids.remove(member.id)
-        service.counts[member.state] -= 1
-        service.conflicts -= member.conflict
-        self.size -= 1
+        before = service.members.get(id)
+        if before is not None:
+            service.counts[before.state] -= 1
+            service.conflicts -= before.conflict
+            service.troubled.discard(id)
+        if state in STATES:
+            service.members[id] = member
+            service.counts[state] += 1
+            if state != UP or member.conflict:
+                service.conflicts += member.conflict
+                service.troubled.add(id)
+            if before is None:
+                service.ids.add(id)
+                self.size += 1
+            return before
+        if before is not None:
+            del service.members[id]
+            service.ids.remove(id)
+            self.size -= 1
         if not service.members:
-            del self.services[member.service]
-        previous, member.state = member.state, why
-        if self.log:
-            self.log.append(member, previous)
+            del self.services[service.name]
+        return before

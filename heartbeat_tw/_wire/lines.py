@@ -25,12 +25,13 @@ class LineCutter:
     Cuts a stream into lines, without their LF, in bounded memory.
 
     A line past the limit is given once, as soon as that is known and perhaps cut short, but
-    always too long for `splitCommand`; the lines after it are whole.
+    always longer than the limit; the lines after it are whole.
     """
 
-    __slots__ = ("_skipping", "rest")
+    __slots__ = ("_limit", "_skipping", "rest")
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_LINE) -> None:
+        self._limit = limit
         self.rest = b""
         self._skipping = False
 
@@ -42,7 +43,7 @@ class LineCutter:
             _, ended, data = data.partition(b"\n")
             self._skipping = not ended
         lines = (self.rest + data).split(b"\n")
-        if len(lines[-1]) > MAX_LINE + len(b"\r"):
+        if len(lines[-1]) > self._limit + len(b"\r"):
             self.rest, self._skipping = b"", True
         else:
             self.rest = lines.pop()
@@ -82,6 +83,14 @@ def parseBye(arguments: str) -> tuple[str, str]:
     return checkName("service", words[0]), checkName("id", words[1])
 
 
+def parseHello(arguments: str) -> str:
+    """The name that a client gives its process, the same on each of its connections."""
+    words = _words(arguments)
+    if len(words) != 1:
+        raise BadInput("hello needs one name, and no more: hello PROCESS")
+    return checkName("process", words[0])
+
+
 def _words(text: str) -> list[str]:
     if '"' not in text and "'" not in text:
         return text.split()
@@ -97,7 +106,7 @@ def _words(text: str) -> list[str]:
 
 
 def requestLine(command: str, *names: str, fields: Iterable[tuple[str, str]] = ()) -> bytes:
-    """A `beat` or `bye` line, quoted where it has to be."""
+    """A `beat`, `bye` or `hello` line, quoted where it has to be."""
     words = list(names)
     for key, value in fields:
         if "=" in key:

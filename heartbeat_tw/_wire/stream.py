@@ -9,6 +9,8 @@ from heartbeat_tw._wire.record import toJSON
 RESET = "reset"  # the last event of a stream that cannot go on: list again, then watch
 STATUS = "status"  # whether the daemon's own view is out of date
 
+_MAX_LINE = 65536
+
 
 def changeFrame(revision: str, data: str) -> bytes:
     return f"id: {revision}\ndata: {data}\n\n".encode()
@@ -39,7 +41,7 @@ class StreamReader:
     """Turns a stream, however it is split, into whole frames."""
 
     def __init__(self) -> None:
-        self._cutter = LineCutter()
+        self._cutter = LineCutter(_MAX_LINE)
         self._fields: dict[str, str] = {}
 
     def feed(self, data: bytes) -> list[Frame]:

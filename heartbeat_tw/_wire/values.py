@@ -7,6 +7,7 @@ from functools import lru_cache
 from heartbeat_tw._connection.durations import secondsIn
 
 MAX_NAME = 255
+MAX_REASON = 500  # bytes
 MIN_TTL = 0.1
 MAX_TTL = 400 * 86400
 
@@ -33,6 +34,13 @@ def checkName(what: str, name: str) -> str:
     if len(name) > MAX_NAME:
         raise BadInput(f"the {what} is longer than {MAX_NAME} characters")
     raise BadInput(f"the {what} {shown(name)} has a control character")
+
+
+def cleanReason(text: str) -> str:
+    """A reason as one line, cut to its limit: a long one must not cost a failure its report."""
+    line = " ".join(_NOT_TEXT.sub(" ", text).split()).encode()
+    cut = line[: MAX_REASON - 3] + b"..." if len(line) > MAX_REASON else line
+    return cut.decode(errors="ignore")
 
 
 @lru_cache(256)
