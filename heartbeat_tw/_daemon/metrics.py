@@ -1,101 +1,155 @@
-"""`/metrics`. No label names a member, so its size follows the services alone."""
+"""
+`/metrics`, in Prometheus's text format.
 
-from __future__ import annotations
+A scrape is written as the client reads it, so one that is abandoned costs no more. The samples are
+formatted here because prometheus-client takes ten times as long, in one piece.
+"""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import nsmallest
 
 from twisted.internet.threads import deferToThread
+from twisted.python.failure import Failure
 
-from heartbeat_tw._daemon.http import Request
-from heartbeat_tw._daemon.watch import Watchers
-from heartbeat_tw._registry.core import Registry
-from heartbeat_tw._wire.record import FORGOTTEN, LEFT, STATES
+from heartbeat_tw._daemon.alerts.delivery import Webhook
+from heartbeat_tw._daemon.http import Request, Route
+from heartbeat_tw._daemon.listing import troubled
+from heartbeat_tw._registry.interfaces import Front
+from heartbeat_tw._registry.roster import Service
+from heartbeat_tw._scheduling import Waiters
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, STATES
 
-if TYPE_CHECKING:
-    from prometheus_client import Metric
+MAX_NAMED = 10_000  # members that are down and have a sample of their own
+MAX_NAMED_IN_SERVICE = 100
 
-# The family's name, its help, its labels, and each sample's label values with its value.
-Family = tuple[str, str, tuple[str, ...], list[tuple[tuple[str, ...], float]]]
+_KIND = b"text/plain; version=0.0.4; charset=utf-8"
+_LINES = 200  # in one piece of the answer
 
 
 class Metrics:
-    def __init__(self, registry: Registry, watchers: Watchers) -> None:
-        self._registry = registry
-        self._watchers = watchers
+    def __init__(
+        self,
+        front: Front,
+        timer: HashedWheelTimer,
+        webhooks: Sequence[Webhook],
+        problems: Callable[[], list[str]],
+        watching: Callable[[], int],
+    ) -> None:
+        self._front = front
+        self._timer = timer
+        self._webhooks = webhooks
+        self._problems = problems
+        self._watching = watching
+        self._scrapes: Waiters[bytes] = Waiters()
+        self._measuring = False
 
-    def serve(self, request: Request) -> None:
-        # Thousands of services take a while to format, so only the snapshot is taken here.
-        deferToThread(_Snapshot(list(self._families())).text).addCallbacks(
-            lambda text: request.respond(text, b"text/plain; version=0.0.4; charset=utf-8"),
-            lambda failure: request.unavailable(failure.getErrorMessage()),
-        )
+    def routes(self) -> Iterator[Route]:
+        yield Route("GET", "/metrics", self._scrape)
 
-    def _families(self) -> Iterator[Family]:
-        registry = self._registry
-        backend, wheel = registry.backend, registry.timer.stats()
-        services = backend.view.services if backend.ready else {}
-        queues = [((str(n),), queue) for n, queue in enumerate(backend.outbox.queues.values(), 1)]
-        yield (
+    async def _scrape(self, request: Request) -> None:
+        """Scrapes that come together share one reading of the process's own figures."""
+        if not self._measuring:
+            self._measuring = True
+            deferToThread(_processMetrics).addBoth(self._measured)
+        request.stream(self._text(await self._scrapes.add()), _KIND)
+
+    def _measured(self, result: bytes | Failure) -> None:
+        self._measuring = False
+        for scrape in self._scrapes:
+            scrape.callback(result)
+
+    def _text(self, process: bytes) -> Iterator[bytes]:
+        view = self._front.view
+        services = list(view.roster.services.values()) if view.ready else []
+        yield from self._daemon(services)
+        yield from _family(
             "members",
             "Members by service and state.",
-            ("service", "state"),
-            [((name, state), n) for name, s in services.items() for state, n in s.counts.items()],
+            (
+                f'{{service="{name}",state="{state}"}} {count}.0'
+                for service in services
+                for name in [_escaped(service.name)]
+                for state, count in service.counts.items()
+            ),
         )
-        yield (
-            "transitions_total",
-            "Members that entered each state.",
-            ("state",),
-            [((state,), registry.log.transitions[state]) for state in (*STATES, LEFT, FORGOTTEN)],
-        )
-        yield (
-            "webhook_backlog",
-            "Alerts waiting for each webhook, by its place on the command line.",
-            ("webhook",),
-            [(label, len(queue.alerts)) for label, queue in queues],
-        )
-        yield (
-            "webhook_dropped_total",
-            "Alerts dropped from a full queue.",
-            ("webhook",),
-            [(label, queue.dropped) for label, queue in queues],
-        )
+        yield from _troubles([service for service in services if service.troubled])
+        yield process
+
+    def _daemon(self, services: list[Service]) -> Iterator[bytes]:
+        front, view, wheel = self._front, self._front.view, self._timer.stats()
         for name, help, value in (
-            ("conflicts", "Ids in use twice.", sum(s.conflicts for s in services.values())),
-            ("beats_total", "Beats accepted, over HTTP and lines.", registry.beats),
-            ("pings_total", "Pings answered.", registry.pings),
-            ("watchers", "Open event streams.", len(self._watchers.active)),
+            ("conflicts", "Ids in use twice.", sum(service.conflicts for service in services)),
+            ("beats_total", "Beats accepted, over HTTP and lines.", front.beats),
+            ("pings_total", "Pings answered.", front.pings),
+            ("watchers", "Open event streams.", self._watching()),
             ("wheel_pending", "Timers on the wheel.", wheel.pending),
             ("wheel_lateness_seconds", "The latest that any timer has fired.", wheel.worstLateness),
-            (
-                "stalled_seconds_total",
-                "Time that the daemon was held up.",
-                registry.timer.stalledFor,
-            ),
-            ("degraded", "1 while the state file or ZooKeeper is failing.", bool(backend.problem)),
+            ("stalled_seconds_total", "Time that the daemon was held up.", self._timer.stalledFor),
+            ("leader", "1 on a lone daemon, and on a cluster's leader.", front.leading),
+            ("degraded", "1 while /readyz names a problem.", bool(self._problems())),
         ):
-            yield name, help, (), [((), value)]
+            yield from _family(name, help, [f" {float(value)}"])
+        yield from _family(
+            "transitions_total",
+            "Members that entered each state.",
+            (f'{{state="{s}"}} {view.log.transitions[s]}.0' for s in (*STATES, LEFT, FORGOTTEN)),
+        )
+        hooks = self._webhooks
+        for name, help, values in (
+            ("backlog", "Alerts waiting for each webhook.", [hook.backlog for hook in hooks]),
+            ("dropped_total", "Alerts dropped from a full queue.", [h.dropped for h in hooks]),
+            ("failing", "1 while it takes no alerts.", [bool(hook.problem) for hook in hooks]),
+        ):
+            samples = (f'{{webhook="{n}"}} {float(value)}' for n, value in enumerate(values, 1))
+            yield from _family(f"webhook_{name}", help, samples)
 
 
-class _Snapshot:
-    """A collector for prometheus-client, which is imported on first use as it is slow to load."""
+def _troubles(services: list[Service]) -> Iterator[bytes]:
+    """The lowest ids are the ones named, so that a series lasts from one scrape to the next."""
+    named: list[str] = []
+    unnamed, inMaintenance = [], []
+    for service in services:
+        room = min(MAX_NAMED_IN_SERVICE, MAX_NAMED - len(named))
+        lowest: list[str] = []
+        down = drained = 0
+        for members in troubled(service):
+            ids = [m.id for m in members if m.state == DOWN and not m.maintenance]
+            lowest = nsmallest(room, lowest + ids)
+            down += len(ids)
+            drained += sum(member.maintenance is not None for member in members)
+            yield b""
+        label = f'service="{_escaped(service.name)}"'
+        named += [f'{{{label},id="{_escaped(id)}"}} 1.0' for id in lowest]
+        if down > room:
+            unnamed.append(f"{{{label}}} {down - room}.0")
+        if drained:
+            inMaintenance.append(f"{{{label}}} {drained}.0")
+    yield from _family("member_down", "1 for a member that is down, outside maintenance.", named)
+    yield from _family("members_down_unnamed", "Those left out of heartbeat_member_down.", unnamed)
+    yield from _family("members_in_maintenance", "Members in maintenance.", inMaintenance)
 
-    def __init__(self, families: list[Family]) -> None:
-        self._families = families
 
-    def text(self) -> bytes:
-        from prometheus_client import generate_latest
+def _family(name: str, help: str, samples: Iterable[str]) -> Iterator[bytes]:
+    """A sample is what follows the family's name on its line."""
+    name = f"heartbeat_{name}"
+    kind = "counter" if name.endswith("_total") else "gauge"
+    lines = [f"# HELP {name} {help}\n# TYPE {name} {kind}\n"]
+    for sample in samples:
+        lines.append(f"{name}{sample}\n")
+        if len(lines) == _LINES:
+            yield "".join(lines).encode()
+            lines.clear()
+    yield "".join(lines).encode()
 
-        return generate_latest(self)
 
-    def collect(self) -> Iterator[Metric]:
-        from prometheus_client import PROCESS_COLLECTOR
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+def _escaped(name: str) -> str:
+    """A name holds no control character, so there is no newline to escape."""
+    return name.replace("\\", "\\\\").replace('"', '\\"')
 
-        for name, help, labels, samples in self._families:
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"heartbeat_{name}", help, labels=labels)
-            for values, value in samples:
-                family.add_metric(values, value)
-            yield family
-        yield from PROCESS_COLLECTOR.collect()
+
+def _processMetrics() -> bytes:
+    """Runs in a thread: the import is slow, and so is counting many file descriptors."""
+    from prometheus_client import PROCESS_COLLECTOR, generate_latest
+
+    return generate_latest(PROCESS_COLLECTOR)

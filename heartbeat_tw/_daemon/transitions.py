@@ -1,9 +1,11 @@
 """A structured log event for each change, as long as they come at a rate that can be read."""
 
-from twisted.internet.interfaces import IDelayedCall, IReactorTime
+from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger, LogLevel
 
-from heartbeat_tw._registry.events import EventLog
+from heartbeat_tw._registry.events import Event
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._scheduling import Later
 from heartbeat_tw._wire.record import DOWN
 
 PER_SECOND = 200
@@ -12,39 +14,49 @@ _log = Logger(namespace="heartbeat_tw.registry")
 
 
 class TransitionLog:
-    def __init__(self, events: EventLog, clock: IReactorTime) -> None:
-        self._events = events
-        self._clock = clock
-        self._position = events.end
+    def __init__(self, view: View, clock: IReactorTime) -> None:
+        self._events = view.log
+        self._name, self._position = view.log.name, view.log.end
         self._allowance = PER_SECOND
         self._skipped = 0
-        self._second: IDelayedCall | None = None
-        events.observers.append(self._catchUp)
+        self._second = Later(clock)
+        view.observers.append(self._catchUp)
 
     def _catchUp(self) -> None:
         events = self._events
+        if events.name != self._name or events.end < self._position:  # The view was loaded anew.
+            self._name, self._position = events.name, events.start
+        if self._position == events.end:
+            return
         logged = events.after(max(self._position, events.start), self._allowance)
         self._allowance -= len(logged)
         self._skipped += events.end - self._position - len(logged)
         self._position = events.end
         for event in logged:
-            if event.conflict:
-                format = "{service!r} {id!r} is {state}, and two processes are using its id"
-            elif event.previous == event.state:
-                format = "{service!r} {id!r} changed, and is still {state}"
-            else:
-                format = "{service!r} {id!r}: {previous} -> {state}"
-            _log.emit(
-                LogLevel.warn if event.state == DOWN or event.conflict else LogLevel.info,
-                format,
-                service=event.service,
-                id=event.id,
-                state=event.state,
-                previous=event.previous or "new",
-            )
-        self._second = self._second or self._clock.callLater(1, self._nextSecond)
+            _emit(event)
+        if not self._second:
+            self._second.set(1, self._nextSecond)
 
     def _nextSecond(self) -> None:
         if self._skipped:
             _log.warn("{count} more changes in the last second", count=self._skipped)
-        self._second, self._allowance, self._skipped = None, PER_SECOND, 0
+        self._allowance, self._skipped = PER_SECOND, 0
+
+
+def _emit(event: Event) -> None:
+    member = event.member
+    if member.conflict:
+        format = "{service!r} {id!r} is {state}, and two processes are using its id"
+    elif event.previous == member.state:
+        format = "{service!r} {id!r} changed, and is still {state}"
+    else:
+        format = "{service!r} {id!r}: {previous} -> {state}"
+    _log.emit(
+        LogLevel.warn if member.state == DOWN or member.conflict else LogLevel.info,
+        format + (" ({reason})" if member.reason else ""),
+        service=member.service,
+        id=member.id,
+        state=member.state,
+        previous=event.previous or "new",
+        reason=member.reason,
+    )

@@ -1,122 +1,143 @@
-// Asks for a bounded summary every second, so the page costs the same with any number of members.
-// Whatever the daemon sends goes in through textContent alone.
-"use strict";
+// The status page. It polls for a bounded overview, so it costs the same with any number of members.
+// Whatever the daemon sends becomes text nodes and attributes, never markup.
 
-const $ = (id) => document.getElementById(id);
-let timer, request, lastAnswer;
+import { Changes, Daemons, Outages, Webhooks } from "./activity.js";
+import { Refusal, useOverview } from "./daemon.js";
+import { count, dateTime } from "./format.js";
+import { Windows } from "./maintenance.js";
+import { Member } from "./member.js";
+import { Members } from "./members.js";
+import { CONDITIONS } from "./parts.js";
+import { href, usePlace } from "./place.js";
+import { html, render, useEffect, useState } from "./library.js";
+import { Service, Services } from "./services.js";
 
-function fill(parent, tag, rows, cellTag) {
-  // Nodes are reused, so that a refresh does not undo the reader's selection.
-  while (parent.children.length > rows.length) parent.lastChild.remove();
-  rows.forEach((cells, r) => {
-    const row = parent.children[r] ?? parent.appendChild(document.createElement(tag));
-    cells.forEach(([text, className = ""], c) => {
-      const cell = row.children[c] ?? row.appendChild(document.createElement(cellTag));
-      if (cell.textContent !== text) cell.textContent = cell.title = text;
-      cell.className = className;
-    });
-  });
-}
+const TABS = { members: "Members", outages: "Outages", changes: "Changes", daemon: "Daemon" };
 
-function duration(seconds) {
-  if (seconds === null) return "";
-  for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
-    if (seconds >= 2 * size) return `${Math.round(seconds / size)} ${unit}`;
+function Page() {
+  const [place, replace] = usePlace();
+  const [limits, setLimits] = useState({ services: 50, outages: 10 });
+  const { service, id, q, page } = place;
+  const { view, parameters, error, refresh } = useOverview(id ? { service, id } : { service, q, page, ...limits });
+  const locked = error?.status === 401;
+  const lost = error && !(error instanceof Refusal && error.status < 500);
+
+  const down = view?.counts.down;
+  const headline = lost ? "no answer" : view?.outOfDate ? "out of date" : down && `${count(down)} down`;
+  useEffect(() => {
+    document.title = [headline, id ?? service, "heartbeat"].filter(Boolean).join(" - ");
+  }, [headline, id, service]);
+
+  function useToken(token) {
+    sessionStorage.token = token;
+    refresh();
   }
-  return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  const more = (list) => setLimits({ ...limits, [list]: limits[list] * 5 });
+
+  // What is drawn follows the last answer, which may be for the place before this one.
+  const shown = { view, place: parameters, refresh };
+  return html`
+    <div class=${lost ? "lost" : ""}>
+      <div class="top">
+        <header>
+          <h1><a href="#">heartbeat</a></h1>
+          ${view && html`<${Counts} counts=${view.counts} />`}
+          <p id="connection" class="faint">
+            ${view && sessionStorage.token && html`<button class="link" onClick=${() => useToken("")}>Sign out</button>`}
+            <span>${locked ? "locked" : lost ? "no answer" : !view ? "connecting" : view.outOfDate ? "out of date" : "live"}</span>
+          </p>
+        </header>
+        <div id="banner" role="alert">${warnings(view, error).map((text) => html`<p key=${text}>${text}</p>`)}</div>
+      </div>
+      <main>
+        ${locked ? html`<${SignIn} onToken=${useToken} />`
+          : parameters?.id ? html`<${Member} key=${href(parameters)} ...${shown} />`
+          : (view || error?.status === 400) && html`<${Overview} ...${shown} typed=${place} replace=${replace} more=${more} />`}
+      </main>
+    </div>`;
 }
 
-function banner(text) {
-  $("banner").textContent = text;
-  $("banner").hidden = !text;
+/** None of these holds a running time, which a screen reader would read out at each change. */
+function warnings(view, error) {
+  if (error?.status === 401) return [];
+  const stood = view ? ` This is how things stood at ${dateTime(view.now)}.` : "";
+  if (error instanceof Refusal && error.message) return [`The daemon says: ${error.message}.${stood}`];
+  if (error) return [`The daemon is not answering.${stood} Still trying.`];
+  if (!view) return [];
+  const sentences = view.problems.map((text) => `${text[0].toUpperCase()}${text.slice(1)}.`);
+  return view.outOfDate ? [["This view is out of date.", ...sentences].join(" ")] : sentences;
 }
 
-function show(view) {
-  const { counts, members, events } = view;
-  const total = counts.up + counts.stale + counts.down;
-  for (const [state, count] of Object.entries(counts)) {
-    $(`count-${state}`).textContent = count.toLocaleString();
-    $(`count-${state}`).parentNode.classList.toggle("zero", !count);
+function Counts({ counts }) {
+  const shown = Object.keys(CONDITIONS).filter((name) => counts[name] || name === "down" || name === "up");
+  return html`
+    <p id="counts">
+      ${shown.map((name) => html`
+        <a key=${name} class=${counts[name] ? name : "none"} href=${href({ q: name })}>
+          <b>${count(counts[name])}</b> ${CONDITIONS[name]}
+        </a>`)}
+    </p>`;
+}
+
+function SignIn({ onToken }) {
+  function submit(event) {
+    event.preventDefault();
+    const input = event.target.elements.token;
+    onToken(input.value.trim());
+    input.select();
   }
-  document.title = counts.down ? `${counts.down} down - heartbeat` : "heartbeat";
-  banner([view.outOfDate && "This view is out of date", view.problem].filter(Boolean).join(": "));
+  return html`
+    <section class="card notice">
+      <h2>This registry needs a token</h2>
+      <form class="fields" onSubmit=${submit}>
+        <label class="wide">Token <input id="token" type="password" autocomplete="current-password" required autofocus /></label>
+        <button>Sign in</button>
+        <p class="down tinted" role="status">${sessionStorage.token ? "That token is wrong." : ""}</p>
+      </form>
+    </section>`;
+}
 
+function Welcome() {
   const header = sessionStorage.token ? ' -H "Authorization: Bearer $TOKEN"' : "";
   const url = new URL("v1/services/web/web-1?ttl=30", location.href);
-  $("curl").textContent = `curl -X PUT${header} '${url}'`;
-  $("empty").hidden = total > 0;
-  $("main").hidden = !total && !events.length;
-  $("counts").hidden = false;
-  $("login").hidden = true;
-
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  fill($("members"), "tr", members.map((m) => [
-    m.conflict ? [`${m.state}, id used twice`, "conflict"] : [m.state, m.state],
-    [m.service],
-    [m.id],
-    [m.address ?? ""],
-    [duration(m.silentFor), "number"],
-    [duration(m.ttl), "number"],
-    [Object.entries(m.meta).map(([key, value]) => `${key}=${text(value)}`).join(" "), "meta"],
-  ]), "td");
-  fill($("events"), "li", events.map((e) => [
-    [new Date(e.time * 1000).toLocaleTimeString([], { hourCycle: "h23" }), "meta"],
-    [`${e.service} / ${e.id}`, "name"],
-    e.conflict ? ["conflict", "conflict"]
-      : [e.previous === null ? "joined" : e.previous === e.state ? "changed" : e.state, e.state],
-  ]), "span");
-  $("note").textContent = view.more
-    ? `The first ${members.length} are shown, problems first. Filter to find others.`
-    : total && !members.length ? "No member matches the filter." : "";
+  return html`
+    <div id="empty" class="body">
+      <p>No members yet. Register one, and repeat the command within its ttl to keep it up:</p>
+      <pre>curl -X PUT${header} '${url.href}'</pre>
+    </div>`;
 }
 
-function askForToken() {
-  for (const id of ["main", "empty", "counts"]) $(id).hidden = true;
-  banner("");
-  $("refused").hidden = !sessionStorage.token;
-  $("login").hidden = false;
-  $("link").textContent = "locked";
-  $("token").select();
+function Overview({ view, place, refresh, typed, replace, more }) {
+  const tab = Object.hasOwn(TABS, typed.tab) ? typed.tab : "members";
+  const here = { service: place?.service, q: place?.q, tab: typed.tab };
+  return html`
+    <div class="overview tab-${tab}">
+      <div id="search" role="search">
+        <input id="filter" type="search" aria-label="Filter" autocapitalize="off" spellcheck=${false}
+          placeholder="Filter: web-1, zone=a, down, 10.0.4" value=${typed.q ?? ""}
+          onInput=${(event) => replace({ service: typed.service, q: event.target.value, tab: typed.tab })} />
+      </div>
+      ${view && html`
+        <nav id="tabs" aria-label="Lists">
+          ${Object.entries(TABS).map(([name, label]) => html`
+            <a href=${href({ ...here, tab: name })} aria-current=${name === tab ? "page" : null}>${label}</a>`)}
+        </nav>
+        <div class="stack">
+          <${Services} view=${view} here=${here} more=${() => more("services")} />
+        </div>
+        <div class="stack">
+          ${place.service && html`<${Service} key=${place.service} view=${view} here=${here} refresh=${refresh} />`}
+          <${Members} view=${view} here=${here} page=${place.page}
+            empty=${!Object.values(view.counts).some(Boolean) && html`<${Welcome} />`} />
+        </div>
+        <div class="stack">
+          <${Daemons} view=${view} />
+          <${Webhooks} view=${view} />
+          <${Windows} view=${view} />
+          <${Outages} view=${view} here=${here} more=${() => more("outages")} />
+          <${Changes} view=${view} here=${here} />
+        </div>`}
+    </div>`;
 }
 
-async function refresh() {
-  clearTimeout(timer);
-  request?.abort();
-  const mine = (request = new AbortController());
-  const giveUp = setTimeout(() => mine.abort(), 5000);
-  try {
-    const token = sessionStorage.token?.replace(/[^ -~]/g, "?");
-    const response = await fetch(`v1/overview?q=${encodeURIComponent($("filter").value)}`, {
-      headers: token ? { Authorization: `Bearer ${token}` } : {},
-      signal: mine.signal,
-    });
-    const answer = await response.json();
-    document.body.classList.toggle("lost", response.status >= 500);
-    if (response.status === 401) return askForToken();
-    if (response.ok) {
-      show(answer);
-      lastAnswer = new Date();
-    } else {
-      banner(answer.error);
-    }
-    $("link").textContent = response.ok ? "live" : "waiting";
-  } catch {
-    if (mine !== request) return;
-    const since = lastAnswer ? ` This is how things stood at ${lastAnswer.toLocaleTimeString()}.` : "";
-    banner(`The daemon is not answering.${since} Still trying.`);
-    document.body.classList.add("lost");
-    document.title = "no answer - heartbeat";
-    $("link").textContent = "no answer";
-  } finally {
-    clearTimeout(giveUp);
-  }
-  timer = setTimeout(refresh, 1000);
-}
-
-$("filter").addEventListener("input", refresh);
-$("login").addEventListener("submit", (event) => {
-  event.preventDefault();
-  sessionStorage.token = $("token").value.trim();
-  refresh();
-});
-refresh();
+render(html`<${Page} />`, document.getElementById("page"));

@@ -1,0 +1,1 @@
+"""Alert delivery: from each webhook's queue to its far end. `delivery.py` is the way in."""

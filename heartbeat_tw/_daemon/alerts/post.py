@@ -1,0 +1,114 @@
+"""What one post holds, and how it reads in a chat."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from heartbeat_tw._registry.entries import FAILED, HUNG, MISSED
+from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, UP
+
+MAX_SERVICES = 100  # in one post, so that its text can name them all
+_LINES = 10  # up to this many members get a line each
+_EXAMPLES = 3  # names that stand for a longer list
+
+Alert = dict[str, Any]
+Name = tuple[str, str]  # a member's service and id
+Literal = Callable[[str], str]  # makes a user's text show as it is, with no link or mention
+
+# What is said of one member, and of a number of them.
+_WORDS = {
+    DOWN: ("is down", "down"),
+    UP: ("has recovered", "recovered"),
+    LEFT: ("has left", "left"),
+    FORGOTTEN: ("is no longer listed", "no longer listed"),
+}
+_CAUSES = {
+    FAILED: ": its run failed",
+    HUNG: ": its run did not end in time",
+    MISSED: ": it missed a scheduled run",
+}
+
+
+def nameOf(alert: Alert) -> Name:
+    return alert["service"], alert["id"]
+
+
+@dataclass
+class Post:
+    alerts: list[Alert] = field(default_factory=list)
+    last: int = 0  # the number in the queue of its last alert
+    full: bool = False  # whether the queue held more
+    dropped: int = 0  # alerts lost from the queue since the post before
+
+    @classmethod
+    def take(cls, queued: Iterable[tuple[int, str]], room: int, dropped: int) -> "Post":
+        """The oldest alerts: as many as fit in `room` characters, and at least one."""
+        post, services = cls(dropped=dropped), set()
+        for number, text in queued:
+            alert = json.loads(text)
+            services.add(alert["service"])
+            room -= len(text)
+            if post.alerts and (room < 0 or len(services) > MAX_SERVICES):
+                post.full = True
+                break
+            post.alerts.append(alert)
+            post.last = number
+        return post
+
+    def latest(self) -> dict[Name, Alert]:
+        """Each member's last alert."""
+        return {nameOf(alert): alert for alert in self.alerts}
+
+    def title(self, literal: Literal) -> str:
+        """One short line, such as a mail's subject."""
+        latest = self.latest()
+        outcomes = Counter(_WORDS[alert["state"]][1] for alert in latest.values())
+        services = sorted({service for service, _ in latest})
+        counts = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
+        return f"{counts} in {_examples(services, literal)}"
+
+    def text(self, literal: Literal) -> str:
+        latest = self.latest()
+        if len(latest) <= _LINES:
+            lines = list(self._byMember(latest, literal))
+        else:
+            lines = list(_byService(latest.values(), literal))
+        if self.dropped:
+            lines.append(f"{self.dropped} earlier alerts were dropped, as the queue was full")
+        return "\n".join(lines)
+
+    def _byMember(self, latest: dict[Name, Alert], literal: Literal) -> Iterator[str]:
+        deaths = Counter(nameOf(alert) for alert in self.alerts if alert["state"] == DOWN)
+        for name, alert in latest.items():
+            line = f"{' '.join(map(literal, name))} {_WORDS[alert['state']][0]}"
+            isDown = alert["state"] == DOWN
+            if isDown:
+                line += _cause(alert, literal)
+            if deaths[name] > 1:
+                line += f" (flapping: it went down {deaths[name]} times)"
+            elif deaths[name] and not isDown:
+                line += " (it was briefly down)"
+            yield line
+
+
+def _cause(alert: Alert, literal: Literal) -> str:
+    """Silence goes without saying. An alert that an earlier release queued has no reason."""
+    reason = alert.get("reason", "")
+    detail = reason == FAILED and alert["lastFailure"]["reason"]
+    return _CAUSES.get(reason, "") + (f" ({literal(detail)})" if detail else "")
+
+
+def _byService(alerts: Iterable[Alert], literal: Literal) -> Iterator[str]:
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for alert in sorted(alerts, key=lambda alert: (alert["state"] != DOWN, alert["service"])):
+        groups[alert["service"], _WORDS[alert["state"]][1]].append(alert["id"])
+    for (service, outcome), ids in groups.items():
+        line = f"{literal(service)}: {len(ids)} {outcome}"
+        yield f"{line} ({_examples(ids, literal)})" if len(groups) <= _LINES else line
+
+
+def _examples(names: list[str], literal: Literal) -> str:
+    rest = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(map(literal, names[:_EXAMPLES])) + rest

@@ -1,0 +1,59 @@
+"""Posts alerts as JSON, to an http:// or https:// URL."""
+
+import html
+from email.utils import mktime_tz, parsedate_tz
+
+from heartbeat_tw._daemon.alerts.interfaces import NotAccepted
+from heartbeat_tw._daemon.alerts.post import Post
+from heartbeat_tw._net.http import HTTPClient, Location
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import toJSON
+
+TIMEOUT = 10
+
+
+class JSONTarget:
+    def __init__(self, key: str, location: Location) -> None:
+        self.key = key
+        self.room = 250_000
+        self._location = location
+
+    async def send(self, post: Post, timer: HashedWheelTimer) -> None:
+        body = toJSON({"text": post.text(_literal), "events": post.alerts, "dropped": post.dropped})
+        headers = {"Content-Type": "application/json", "User-Agent": "heartbeat_tw"}
+        client = HTTPClient(self._location, timer, TIMEOUT)
+        deadline = timer.callLater(TIMEOUT, client.close, TimeoutError())
+        try:
+            response = await client.request("POST", self._location.target, headers, body.encode())
+        except Exception as error:
+            raise NotAccepted(_kind(error)) from None
+        finally:
+            if deadline.active():
+                deadline.cancel()
+            client.close()  # Only the status counts, and a body could be endless.
+        if response.code == 413:
+            self.room = min(self.room, len(body)) // 2
+        if not 200 <= response.code < 300:
+            wait = _secondsUntil(response.header("Retry-After") or "", timer.seconds())
+            raise NotAccepted(f"status {response.code}", wait)
+
+
+def _kind(error: BaseException) -> str:
+    """The class of the first cause. Its message could name the host."""
+    for reason in getattr(error, "reasons", ()):
+        return _kind(reason.value)
+    kind = type(error)
+    return "TLS error" if kind.__module__.startswith("OpenSSL") else kind.__name__
+
+
+def _secondsUntil(retryAfter: str, now: float) -> float:
+    """The header is a number of seconds or a date. Anything else asks for no wait."""
+    try:
+        date = parsedate_tz(retryAfter)
+        return max(0, mktime_tz(date) - now if date else float(retryAfter))
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _literal(text: str) -> str:
+    return "`" + html.escape(text, quote=False).replace("`", "'") + "`"

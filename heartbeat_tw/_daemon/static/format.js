@@ -1,0 +1,39 @@
+// Numbers, times and metadata as they are shown. Times are in epoch seconds.
+
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+export const count = (number) => number.toLocaleString("en");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+function parts(seconds) {
+  let rest = Math.round(seconds * 1000);
+  return UNITS.map(([unit, size]) => {
+    const amount = size === 1 ? rest / 1000 : Math.floor(rest / (size * 1000));
+    rest -= amount * size * 1000;
+    return amount ? `${amount}\u00a0${unit}` : "";
+  });
+}
+
+/** A setting, such as a ttl, with nothing rounded away. */
+export const exact = (seconds) => parts(seconds).filter(Boolean).join(" ") || "0\u00a0s";
+
+/** A measured span, in its two largest units. */
+export function span(seconds) {
+  const all = parts(Math.max(0, Math.floor(seconds)));
+  const first = all.findIndex(Boolean);
+  return first < 0 ? "<1\u00a0s" : all.slice(first, first + 2).filter(Boolean).join(" ");
+}
+
+export function dateTime(seconds) {
+  const date = new Date(seconds * 1000);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  const day = date.toLocaleDateString([], { year, month: "short", day: "numeric" });
+  return `${day} ${date.toLocaleTimeString([], { hourCycle: "h23" })}`;
+}
+
+/** A metadata entry, written as the filter takes it. */
+export function pair(key, value) {
+  const word = (text) => (/[\s"=]/.test(text) ? JSON.stringify(text) : text);
+  return `${word(key)}=${word(typeof value === "string" ? value : JSON.stringify(value))}`;
+}

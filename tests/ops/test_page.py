@@ -1,0 +1,209 @@
+"""The status page, in Chromium."""
+
+import re
+from datetime import date
+from urllib.parse import quote
+
+from selenium.webdriver import Keys
+from twisted.trial.unittest import TestCase
+
+from tests.ops.browser import Browser
+from tests.ops.receivers import Document, Hook, serve
+from tests.support.daemon import Daemon
+from tests.support.real import eventually, sleep
+
+IDS = "#members .name b"
+POD = "checkout-service-production-7d9f8b6c5d-x2k9"
+
+# Notes each change that a screen reader would read out.
+LISTEN = """
+window.spoken = [];
+new MutationObserver((changes) => {
+  for (const { target } of changes) {
+    const region = (target.closest ? target : target.parentElement)?.closest("[role=alert], [role=status]");
+    if (region) spoken.push(region.textContent);
+  }
+}).observe(document.body, { subtree: true, childList: true, characterData: true });
+"""
+
+
+class PageCase(TestCase):
+    def setUp(self):
+        self.browser = Browser(self)
+
+    def tearDown(self):
+        self.assertEqual(self.browser.errors(), [])
+
+    async def signIn(self, token):
+        await self.browser.shows("needs a token")
+        self.browser.type("#token", f"{token}\n")
+
+
+async def register(daemon, beats):
+    """Over a connection that stays open, and sends no ping."""
+    answers = await (await daemon.lines()).askAll([f"beat {beat}" for beat in beats])
+    daemon.case.assertEqual(set(answers), {"ok"})
+
+
+class PageTests(PageCase):
+    async def test_findingMembersInALargeFleet(self):
+        browser, daemon = self.browser, await Daemon(self, "--state", ":memory:").start()
+        await register(
+            daemon,
+            [
+                *(f"api n{n} ttl={0.1 if n < 250 else '1h'}" for n in range(400)),
+                *(f"s{s} n{n} ttl={0.1 if n < 12 else '1h'}" for s in range(6) for n in range(400)),
+                *(f"web {n}-w ttl=150 zone={'ab'[n // 500]}" for n in range(600)),
+                "web w ttl=2h30m zone=a",
+                "download d ttl=1h",
+            ],
+        )
+        browser.open(daemon.url)
+        hurt = ["api 250 of 400 down", *(f"s{s} 12 of 400 down" for s in range(6))]
+        await browser.lists([*hurt, "download 1 up", "web 601 up"], "#services li")
+        self.assertEqual(browser.driver.title, "322 down - heartbeat")
+
+        browser.type("#filter", "zone=a")
+        await browser.shows("501 members match")
+        self.assertIn("ttl 2 min 30 s", browser.texts("#members tbody tr")[0])
+        browser.click("Next")
+        await browser.shows("51 to 100 of 501")
+        seen = browser.texts(IDS)
+        browser.driver.refresh()
+        await browser.lists(seen, IDS)
+        self.assertEqual(browser.element("#filter").get_property("value"), "zone=a")
+
+        browser.type("#filter", "w")
+        await browser.shows("602 members match")
+        self.assertRegex(browser.texts("#members tbody tr")[0], "web / w .* ttl 2 h 30 min$")
+        browser.click("zone=a", ".tag")
+        await browser.shows("501 members match")
+        browser.type("#filter", "down")
+        await browser.shows("322 members match")
+        browser.click("s3", "#services a")
+        await browser.shows("12 members match")
+
+        browser.resize(390, 800)
+        browser.open(f"{daemon.url}/#")
+        await register(daemon, [f"web {POD}{end} ttl=1h" for end in "ac"])
+        await register(daemon, [f"web {POD}b ttl=0.1"])
+        await browser.shows(f"{POD}b", "#members tbody tr:first-child")
+        browser.run("scrollTo(0, 0)")
+        self.assertTrue(browser.inView("#members .name b"))
+        self.assertEqual(browser.run("return document.documentElement.scrollWidth"), 390)
+        browser.click("Changes", "#tabs a")
+        await browser.shows(f"{POD}b", "#changes li:first-child")
+        self.assertTrue(browser.inView("#changes li"))
+
+        browser.click("Members", "#tabs a")
+        browser.type("#filter", "checkout")
+        await browser.lists([f"{POD}{end}" for end in "bac"], IDS)
+        browser.element("#members .name").send_keys(Keys.ENTER)
+        await browser.lists([f"{POD}b"], "#title h2:focus")
+        self.assertEqual(browser.run("return document.documentElement.scrollWidth"), 390)
+
+    async def test_anUpdateDisturbsNoReader(self):
+        browser, daemon = self.browser, await Daemon(self).start()
+        await register(daemon, [f"web m{n:02} ttl=1h" for n in range(50)])
+        browser.open(f"{daemon.url}/#q=web")
+        await browser.shows("50 members match")
+        browser.run(LISTEN)
+        browser.run(
+            """const names = document.querySelectorAll("#members .name");
+            names[48].focus();
+            getSelection().selectAllChildren(names[49].querySelector("b"));"""
+        )
+        held = "return [document.activeElement.innerText, String(getSelection())]"
+
+        await daemon.beat("m48", ttl=0.1)  # Its row moves to the top.
+        await browser.shows("m48", "#members tbody tr:first-child")
+        self.assertEqual(browser.run(held), ["web / m48", "m49"])
+        await daemon.beat("a", ttl=600)  # The last row is pushed onto the next page.
+        await browser.shows("51 members match")
+        self.assertEqual(browser.run(held), ["web / m48", "m49"])
+        self.assertEqual(browser.run("return spoken"), [])
+
+        browser.run("scrollTo(0, 1e5)")
+        daemon.child.freeze()
+        await browser.shows("The daemon is not answering", "#banner")
+        self.assertGreater(browser.run("return scrollY"), 1000)
+        self.assertTrue(browser.inView("#banner p"))
+        daemon.kill()
+        await sleep(2.2)  # Two more attempts fail.
+        self.assertEqual(browser.run("return spoken.length"), 1)
+
+        await daemon.start()
+        await browser.lists([], "#banner p")
+        await browser.shows("m48", "#outages")
+
+    async def test_aJobsOwnViewAndMaintenance(self):
+        browser, hook = self.browser, Hook(self, status=404)
+        hook.headers["Retry-After"] = "600"
+        daemon = Daemon(self, "--read-token-file=read", f"--webhook={hook.url}", token="writer")
+        (daemon.directory / "read").write_text("reader")
+        await daemon.start()
+        browser.open(daemon.url)
+        await self.signIn("wrong")
+        await browser.shows("That token is wrong")
+        await self.signIn(" reader ")
+        await browser.shows(f"$TOKEN\" '{daemon.url}/v1/services/web/web-1?ttl=30'", "#empty")
+
+        markup = "<img src=x onerror=alert(1)>"
+        job = f"cron/{quote(markup)}"
+        await daemon.ok("PUT", f"/v1/schedules/{job}?cron=0+3+*+*+*&tz=Europe/Berlin&grace=90m")
+        await daemon.ok("POST", f"/v1/services/{job}/fail", json={"reason": "<i>disk</i> full"})
+        await sleep(1.1)
+        await daemon.ok("PUT", f"/v1/services/{job}", json={"note": "<i>x</i>"})
+        await browser.shows("Webhook 1 is failing: status 404", "#banner")
+        await browser.shows("2 waiting failing", "#webhooks")
+
+        daemon.kill()
+        await daemon.start()
+        await browser.shows(markup, "#outages")
+        browser.click(markup, "#outages a")
+        await browser.shows("1 outage in the last 1 h", "#outages")
+        [record], [outage] = browser.texts("#record"), browser.texts("#outages li")
+        for fact in ("0 3 * * * Europe/Berlin", "1 h 30 min", "<i>disk</i> full", "note=<i>x</i>"):
+            self.assertIn(fact, record)
+        self.assertRegex(outage, r"^\w+ \d+ \d\d:\d\d:\d\d to .* \d+ s its run failed")
+        self.assertEqual(browser.run("return document.querySelectorAll('.timeline *').length"), 1)
+        self.assertEqual(browser.run("return document.querySelectorAll('img, i').length"), 0)
+        self.assertIn("This token may only read", browser.texts("#maintenance")[0])
+        self.assertEqual(browser.texts("#maintenance button"), [])
+
+        browser.click("Sign out")
+        await self.signIn("writer")
+        await browser.shows("Start maintenance")
+        browser.type("[name=reason]", "new disk & more")
+        browser.type("[name=for]", "soon\n")
+        await browser.shows("Refused: ", "#maintenance")
+        browser.type("[name=for]", "2h\n")
+        await browser.shows("End maintenance")
+        window = (await daemon.ok("GET", f"/v1/services/{job}"))["maintenance"]
+        self.assertEqual(window["reason"], "new disk & more")
+        self.assertApproximates(window["until"] - window["since"], 7200, 1)
+        self.assertEqual(browser.texts(":focus"), ["End maintenance"])
+        browser.click("End maintenance")
+        await browser.shows("Start maintenance")
+        self.assertEqual((await daemon.ok("GET", f"/v1/services/{job}"))["state"], "up")
+
+    async def test_anotherSitesPageCannotStartMaintenance(self):
+        """With no token, which is when a browser's request needs nothing secret."""
+        browser, daemon = self.browser, await Daemon(self).start()
+        await daemon.beat("a", ttl=600)
+        browser.open(f"http://{serve(self, Document('<p>another site', 'text/html'))}")
+        attempts = """const url = `${arguments[0]}/v1/maintenance/web`;
+            const frame = Object.assign(document.createElement("iframe"), { src: arguments[0] });
+            const framed = new Promise((loaded) => document.body.appendChild(frame).onload = loaded);
+            return Promise.allSettled([
+                fetch(url, { method: "PUT" }), fetch(url, { method: "POST", mode: "no-cors" }), framed,
+            ]).then((results) => results[0].status)"""
+        self.assertEqual(browser.run(attempts, daemon.url), "rejected")
+        self.assertEqual(await daemon.states(), {"a": "up"})
+        self.assertIn("frame-ancestors", "".join(browser.errors()))
+
+        browser.open(f"{daemon.url}/#service=web")
+        await browser.shows("Start maintenance of the service")
+        browser.click("Start maintenance")
+        await daemon.shows(a="stale")
+        await browser.shows("1 in maintenance", "#counts")
