@@ -1,6 +1,6 @@
 """Test idle handlers and heartbeats with no socket, no reactor and no sleep."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from twisted.internet.error import ConnectionAborted, ConnectionDone
 from twisted.internet.task import Clock
@@ -12,11 +12,13 @@ from heartbeat_tw._timer import HashedWheelTimer
 
 __all__ = ["SimulatedConnection"]
 
+P = TypeVar("P")
+
 
 class _Transport(StringTransport):
     """Like a socket, it reports a close a moment later, and a polite one only if the peer reads."""
 
-    def __init__(self, connection: "SimulatedConnection") -> None:
+    def __init__(self, connection: "SimulatedConnection[Any]") -> None:
         super().__init__(lenient=True)  # type: ignore[no-untyped-call]
         self._connection = connection
 
@@ -30,7 +32,7 @@ class _Transport(StringTransport):
         self._connection.clock.callLater(0, self._connection.disconnect, ConnectionAborted())
 
 
-class SimulatedConnection:
+class SimulatedConnection(Generic[P]):
     """
     Connects `protocol` to a peer that your test plays, on a clock that your test moves.
 
@@ -46,8 +48,9 @@ class SimulatedConnection:
     @ivar reason: The `Failure` that `connectionLost` was given, or None while connected.
     """
 
-    def __init__(self, protocol: Any, timer: HashedWheelTimer | None = None) -> None:
+    def __init__(self, protocol: P, timer: HashedWheelTimer | None = None) -> None:
         self.protocol = protocol
+        self._protocol: Any = protocol
         self.timer = timer or HashedWheelTimer(tick=0.001, name="simulated", clock=Clock())
         if not isinstance(self.timer.clock, Clock):
             raise TypeError(f"timer must run on a task.Clock, not on {self.timer.clock!r}")
@@ -56,15 +59,15 @@ class SimulatedConnection:
         self.frozen = False
         self.reason: Failure | None = None
         self._connected = True
-        connectionLost = protocol.connectionLost
+        connectionLost = self._protocol.connectionLost
 
         def record(reason: Failure) -> None:
             self.reason = reason
             connectionLost(reason)
 
-        protocol.connectionLost = record
-        protocol.idleTimer = self.timer
-        protocol.makeConnection(self.transport)
+        self._protocol.connectionLost = record
+        self._protocol.idleTimer = self.timer
+        self._protocol.makeConnection(self.transport)
 
     @property
     def closed(self) -> bool:
@@ -75,7 +78,7 @@ class SimulatedConnection:
         """The peer sends `data`."""
         if not self._connected:
             raise AssertionError(f"the connection is closed: {self.reason}")
-        self.protocol.dataReceived(data)
+        self._protocol.dataReceived(data)
         self.advance(0)
 
     def sent(self) -> bytes:
@@ -113,11 +116,10 @@ class SimulatedConnection:
     def stall(self, seconds: float) -> None:
         """Let time pass with this process blocked. Overdue timers run at the next `advance`."""
         self.clock.rightNow += seconds
-        self.timer.resumedAt = self.clock.seconds()
-        self.timer.stalledFor += seconds
+        self.timer.noteStall(seconds)
 
     def disconnect(self, reason: Exception | None = None) -> None:
         """The connection ends, by default cleanly."""
         if self._connected:
             self._connected = False
-            self.protocol.connectionLost(Failure(reason or ConnectionDone()))
+            self._protocol.connectionLost(Failure(reason or ConnectionDone()))

@@ -1,22 +1,39 @@
 """Idle events, ping/pong, failure detectors, closing, TCP keepalive and the endpoint wrapper."""
 
 from heartbeat_tw._connection.detectors import Deadline, MissedPings, PhiAccrual
-from heartbeat_tw._connection.heartbeat import HeartbeatProtocol, HeartbeatTimeout
-from heartbeat_tw._connection.idle import IdleEvent, IdleState, IdleStateProtocol
+from heartbeat_tw._connection.driver import Driver
+from heartbeat_tw._connection.durations import secondsIn
+from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent, IdleState, IdleTimeout
 from heartbeat_tw._connection.keepalive import TCPKeepalive
-from heartbeat_tw._connection.lines import PingPongProtocol
+from heartbeat_tw._connection.mixins import HeartbeatProtocol, IdleStateProtocol
+from heartbeat_tw._connection.monitor import Monitor, monitorOf
+from heartbeat_tw._connection.patching import Patch
+from heartbeat_tw._connection.sending import Sender
+from heartbeat_tw._connection.settings import checkOptional, checkSeconds, checkWhole
+from heartbeat_tw._connection.stats import ConnectionStats, connectionStats
 from heartbeat_tw._connection.wrapper import IdleTimeoutFactory
 
 __all__ = [
+    "ConnectionStats",
     "Deadline",
+    "Driver",
     "HeartbeatProtocol",
     "HeartbeatTimeout",
     "IdleEvent",
     "IdleState",
     "IdleStateProtocol",
+    "IdleTimeout",
     "IdleTimeoutFactory",
     "MissedPings",
+    "Monitor",
+    "Patch",
     "PhiAccrual",
-    "PingPongProtocol",
+    "Sender",
     "TCPKeepalive",
+    "checkOptional",
+    "checkSeconds",
+    "checkWhole",
+    "connectionStats",
+    "monitorOf",
+    "secondsIn",
 ]

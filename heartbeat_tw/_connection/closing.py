@@ -5,109 +5,127 @@ Seeing a close through.
 a dead peer it waits for ever. A `Closer` waits only while the peer is taking data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twisted.internet.error import ConnectionAborted, ConnectionDone
-from twisted.internet.interfaces import IDelayedCall
 from twisted.python.failure import Failure
 
-from heartbeat_tw._connection.outflow import Outflow
-from heartbeat_tw._connection.patching import Interception
+from heartbeat_tw._connection.outflow import LARGE, Outflow
+from heartbeat_tw._connection.patching import Patch
+from heartbeat_tw._timer import HashedWheelTimer
 
-if TYPE_CHECKING:
-    from heartbeat_tw._connection.watch import Watch
-
-POLL = 0.25  # seconds between looks at a close that is under way
+POLL = 0.25  # seconds between looks at a socket that is closing
+FAREWELL = 1.0  # seconds for a dropped TLS peer to answer the close, with nothing else in flight
 
 
 class Closer:
     """
-    Ends a closing connection once it has made no progress for `grace` seconds.
+    Says when a closing connection has made no progress for `grace` seconds, and then ends it.
 
-    @param trusting: Whether any delivery is progress. If not, only a backlog that moves is.
+    A frozen peer's kernel acknowledges small writes for hours. So those are progress only while the
+    peer is known to be alive; otherwise it takes a backlog that moves, or a large amount.
+
+    @param wire: The transport at the bottom, below TLS, whose own `abortConnection` can raise.
+    @param dropping: The peer is being dropped as dead or idle.
     """
 
-    def __init__(self, watch: Watch, grace: float, trusting: bool) -> None:
-        self._watch = watch
-        self._grace = grace
-        self._trusting = trusting
-        self._outflow = Outflow() if watch.hasDescriptor else None
+    def __init__(
+        self, wire: Any, onSocket: bool, timer: HashedWheelTimer, grace: float, dropping: bool
+    ) -> None:
+        self._wire = wire
+        self._timer = timer
+        self._dropping = dropping
         self._lingering = False
-        self._progressed()
+        self._outflow = Outflow() if onSocket else None
+        # Looks come late by a tick or so, and the end should still come within the grace.
+        self._grace = max(grace * 0.9, grace - 2 * POLL) if onSocket else grace
+        self._progressAt = timer.monotonic()
+        self._delivered = 0.0
         if self._outflow:
-            self._outflow.sample(watch.wire)
-            if hasattr(watch.wire, "socket"):
-                watch.intercept(watch.wire, "doWrite", self._linger)
+            self._outflow.sample(wire)
+            if dropping:
+                _releaseHTTPChannel(wire)
 
-    def _progressed(self) -> None:
-        self._deadline = self._watch.now() + self._grace
-        self._stalledSeen = self._watch.timer.stalledFor
+    def wait(self) -> float:
+        """Seconds until the next `look`."""
+        left = max(self._grace - self._timer.ranFor(self._progressAt), 0)
+        return min(left, POLL) if self._outflow else left
 
-    def _remaining(self) -> float:
-        stalled = self._watch.timer.stalledFor - self._stalledSeen
-        return self._deadline + stalled - self._watch.now()
-
-    def schedule(self) -> IDelayedCall:
-        wait = max(self._remaining(), 0)
-        return self._watch.timer.callLater(min(wait, POLL) if self._outflow else wait, self._poll)
-
-    def _poll(self) -> None:
-        watch, outflow = self._watch, self._outflow
+    def look(self, alive: bool) -> bool:
+        """Whether to go on waiting."""
+        outflow, limit = self._outflow, self._grace
         if outflow:
-            outflow.sample(watch.wire)
-            if outflow.moved if self._trusting else outflow.drained:
-                self._progressed()
+            outflow.sample(self._wire)
+            self._delivered += outflow.delivered
+            if outflow.drained or self._delivered >= LARGE or (alive and outflow.moved):
+                self._progressAt, self._delivered = self._timer.monotonic(), 0
             if self._lingering:
-                watch.wire.startWriting()
-        if self._remaining() > 0:
-            watch.call = self.schedule()
-        else:
-            watch.call = None
-            self._force()
+                self._wire.startWriting()
+            if self._dropping and self.isOrderly():
+                limit = min(limit, FAREWELL)
+        return self._timer.ranFor(self._progressAt) < limit - 1e-9
 
-    def _linger(self, doWrite: Callable[[], object]) -> object:
+    def isOrderly(self) -> bool:
+        """Whether everything has been delivered, so that to end now would lose nothing."""
+        return bool(self._outflow and not self._outflow.pending and self._wire.producer is None)
+
+    def doWrite(self, doWrite: Callable[[], object]) -> object:
         """
         Keep the socket open while the kernel has a backlog: a closed one answers the peer's next
         ping with a reset, and throws the backlog away.
         """
         why = doWrite()
-        if isinstance(why, ConnectionDone):
+        if isinstance(why, ConnectionDone) and hasattr(self._wire, "socket"):
             outflow = Outflow()
-            outflow.sample(self._watch.wire)
+            outflow.sample(self._wire)
             self._lingering = outflow.backlog
             if self._lingering:
                 return None
         return why
 
-    def _force(self) -> None:
-        watch, outflow = self._watch, self._outflow
-        wire = watch.wire  # below TLS, whose own abortConnection writes and can raise
-        aborted = Failure(ConnectionAborted())
-        if outflow and not outflow.pending:
+    def force(self, protocol: Any) -> None:
+        wire, aborted = self._wire, Failure(ConnectionAborted())
+        if self._outflow and not self._outflow.pending:
             # No reset, which on some systems wipes what the peer has received but not yet read.
             wire.connectionLost(Failure(ConnectionDone()))
         elif hasattr(wire, "abortConnection"):
             wire.abortConnection()
-        elif outflow:
+        elif self._outflow:
             wire.connectionLost(aborted)
         else:
-            _abandon(watch.listener, aborted)
+            _abandon(protocol, aborted)
+
+
+def explainLoss(protocol: Any, monitor: Any) -> None:
+    """Have the protocol's `connectionLost` given the monitor's reason, if by then it has one."""
+
+    def connectionLost(original: Callable[..., object], *args: object, **kwargs: object) -> object:
+        patch.undo()
+        error = monitor.reason
+        return original(*args, **kwargs) if error is None else original(Failure(error))
+
+    patch = Patch(protocol, "connectionLost", connectionLost)
+
+
+def _releaseHTTPChannel(wire: Any) -> None:
+    """An HTTP channel stays registered as a producer for good, and so holds up a TLS close."""
+    producer = wire.producer
+    if hasattr(getattr(producer, "_producer", None), "abortTimeout"):
+        wire.protocol.unregisterProducer()
 
 
 def _abandon(protocol: Any, reason: Failure) -> None:
     """Tell `protocol` that its connection is over, and leave the transport to close in its time."""
 
     def lost(original: object, reason: object = None) -> None:
-        for interception in muted:
-            interception.undo()
+        for patch in muted:
+            patch.undo()
 
     try:
         protocol.connectionLost(reason)
     finally:
         muted = [
-            Interception(protocol, "dataReceived", lambda original, data: None),
-            Interception(protocol, "connectionLost", lost),
+            Patch(protocol, "dataReceived", lambda original, data: None),
+            Patch(protocol, "connectionLost", lost),
         ]

@@ -3,11 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import dist, sqrt
+from typing import Protocol
 
 from zope.interface import implementer
 
 from heartbeat_tw._connection.settings import checkSeconds, checkWhole
 from heartbeat_tw.interfaces import IFailureDetector
+
+
+class Detector(Protocol):
+    """`IFailureDetector` for type checkers, most of which know nothing of zope's interfaces."""
+
+    @property
+    def window(self) -> int: ...
+
+    def check(self, pingInterval: float, /) -> None: ...
+
+    def deadline(
+        self, lastHeard: float, firstPing: float, pingInterval: float, delays: Sequence[float], /
+    ) -> float: ...
 
 
 @implementer(IFailureDetector)

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -48,7 +49,7 @@ class TCPKeepalive:
 
     def apply(self, transport: Any) -> bool:
         """
-        Set what this system supports on the socket under `transport`.
+        Set what the socket under `transport` supports.
 
         @return: False, with nothing done, if there is no open TCP socket under it.
         """
@@ -57,15 +58,18 @@ class TCPKeepalive:
         sock = getattr(transport, "socket", None)
         if sock is None or sock.family not in (socket.AF_INET, socket.AF_INET6):
             return False
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
         for name, value in (
             ("TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE", self.idle),
             ("TCP_KEEPINTVL", self.interval),
             ("TCP_KEEPCNT", self.probes),
         ):
             if hasattr(socket, name):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+                options.append((socket.IPPROTO_TCP, getattr(socket, name), value))
         if self.userTimeout is not None and sys.platform in _USER_TIMEOUT:
             option, units = _USER_TIMEOUT[sys.platform]
-            sock.setsockopt(socket.IPPROTO_TCP, option, ceil(self.userTimeout * units))
+            options.append((socket.IPPROTO_TCP, option, ceil(self.userTimeout * units)))
+        for arguments in options:
+            with suppress(OSError):  # MPTCP, for one, refuses some
+                sock.setsockopt(*arguments)
         return True

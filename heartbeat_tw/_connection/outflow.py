@@ -38,9 +38,10 @@ def _tcpInfo(sock: socket.socket | None) -> TCPInfo | None:
         return None
     try:
         raw = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
-        return TCPInfo._make(_TCP_INFO.unpack(raw))
+        info = TCPInfo._make(_TCP_INFO.unpack(raw))
     except (OSError, struct.error):  # a UNIX socket, or a kernel before 4.10
         return None
+    return info if info.segmentSize else None  # gVisor answers with zeros
 
 
 def _queued(sock: socket.socket | None) -> int:
@@ -64,6 +65,7 @@ class Outflow:
     @ivar pending: Something is undelivered, be it only in flight.
     @ivar stuck: The peer has no room, or has long acknowledged nothing.
     @ivar moved: Something was delivered since the previous sample.
+    @ivar delivered: How many bytes that was; 0 where the kernel does not say.
     @ivar drained: A backlog moved since the previous sample, or may have.
     @ivar heldFor: Seconds since the previous sample for which data waited on the peer's reading.
     @ivar stillFor: Seconds since anything last moved; 0 where the kernel does not say.
@@ -74,6 +76,7 @@ class Outflow:
         "_held",
         "_position",
         "backlog",
+        "delivered",
         "drained",
         "heldFor",
         "moved",
@@ -84,7 +87,7 @@ class Outflow:
 
     def __init__(self) -> None:
         self.backlog = self.pending = self.stuck = self.moved = self.drained = False
-        self.heldFor = self.stillFor = 0.0
+        self.heldFor = self.stillFor = self.delivered = 0.0
         self._buffer: bytes | None = None
         self._position: float = -inf
         self._held = 0
@@ -103,6 +106,7 @@ class Outflow:
             self.stuck = (self.backlog and not unacked) or info.timeouts >= TIMEOUTS
             self._position = info.bytesAcked
             self.moved = self._position > before
+            self.delivered = self._position - before
             self.stillFor = max(info.msSinceDataSent, info.msSinceAck) / 1e3
             self.heldFor = (info.usAwaitingRoom - self._held) / 1e6
             self._held = info.usAwaitingRoom

@@ -7,17 +7,25 @@ neither fault. Each makes a reference cycle, so each is removed when the connect
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 
-def putBack(owner: object, name: str, method: object) -> None:
-    """With the stand-in deleted, set `method` again unless the class supplies it."""
-    if getattr(owner, name, None) != method:
-        setattr(owner, name, method)
+def putBack(owner: object, name: str, standIn: object, original: object) -> None:
+    """Remove `standIn`, unless something else now stands in front of it."""
+    if getattr(owner, name, None) == standIn:
+        delattr(owner, name)
+        if getattr(owner, name, None) != original:  # it was not the class's
+            setattr(owner, name, original)
 
 
-class Interception:
-    """Has `owner.name(*args)` call `hook(original, *args)`, until `undo`. Not for hot paths."""
+class Patch:
+    """
+    Has `owner.name(*args)` call `hook(original, *args)`, until `undo`. Not for hot paths.
+
+    Tests use fakes, so a method that is missing or cannot be replaced is left alone, and the
+    attributes of a mock show through.
+    """
 
     __slots__ = ("_hook", "_name", "_original", "_owner")
 
@@ -25,17 +33,25 @@ class Interception:
         self._owner = owner
         self._name = name
         self._hook: Callable[..., Any] | None = hook
-        self._original = getattr(owner, name)
-        setattr(owner, name, self)
+        self._original: Any = getattr(owner, name, None)
+        if self._original is not None:
+            with suppress(AttributeError):
+                setattr(owner, name, self)
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
         if self._hook is None:
             return self._original(*args, **kwargs)
         return self._hook(self._original, *args, **kwargs)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._original, name)
+
     def undo(self) -> None:
         """Step out; or, if something now stands in front of this, pass calls straight on."""
         self._hook = None
-        if getattr(self._owner, self._name) is self:
-            delattr(self._owner, self._name)
-            putBack(self._owner, self._name, self._original)
+        putBack(self._owner, self._name, self, self._original)
+
+
+Interception = Patch

@@ -1,195 +1,257 @@
 """
-Where a watch sees the traffic.
+Where a monitor sees the traffic, and every patch that it makes.
 
-A tap stores a timestamp and calls the method that it stands in for. These run for every message and
-every connection, so they are flat, and load callables into locals, which CPython does faster.
+- A tap stores a timestamp and calls the method that it stands in for.
+- On a socket, the taps are on the reactor's own calls. So they go on working when an upgrade
+  replaces the protocol, a TLS record that is still arriving counts, and a write counts only when
+  the kernel takes it.
+- Anywhere else (pipes, SSH channels, transports in memory) they are on `dataReceived` and `write`.
+- A tap that someone has kept, or has covered with a patch, goes on passing calls after the end.
+
+Taps run for every message, so they are flat, and load callables into locals, which is faster.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
 from twisted.internet.abstract import FileDescriptor
 from twisted.protocols.policies import ProtocolWrapper
 
-from heartbeat_tw._connection.patching import Interception
-from heartbeat_tw._connection.watch import Watch
+from heartbeat_tw._connection.patching import Patch, putBack
+from heartbeat_tw._connection.sending import Sender
 
 
-def tap(listener: Any, transport: Any) -> Watch:
-    """A watch on `transport`, not yet started."""
-    wire = transport
-    while isinstance(wire, ProtocolWrapper):
-        wire = wire.transport
-    watch = DescriptorWatch() if isinstance(wire, FileDescriptor) else ProtocolWatch()
-    watch.listener = listener
-    watch.transport = transport
-    watch.wire = wire
-    watch.now = float
-    watch.call = watch._notes = None
-    watch.tap(wire)
-    return watch
+class Taps:
+    """
+    The lower half of a `Monitor`.
 
+    @ivar transport: What the protocol was given.
+    @ivar wire: The transport at the bottom, below TLS and other wrappers.
+    @ivar _clock: The timer's `monotonic`. Until there is a timer it is `float`, which gives 0.
+    @ivar _pinging: Whatever is written now is a ping.
+    @ivar _answering: The next write answers the peer's ping.
+    @ivar _wrote: Something was written since the last ping.
+    """
 
-class WritingWatch(Watch):
-    """Writes are seen on the wire, whatever it is."""
+    __slots__ = (
+        "_answering", "_clock", "_lost", "_onSocket", "_patches", "_pause", "_pinging", "_read",
+        "_receiver", "_sender", "_systemTime", "_write", "_writeSequence", "_wrote", "lastRead",
+        "lastWrite", "protocol", "transport", "wire",
+    )  # fmt: skip
 
-    __slots__ = ("_pause", "_read", "_write", "_writeSequence")
+    def __init__(self) -> None:
+        self.protocol: Any = None
+        self.transport: Any = None
+        self.wire: Any = None
+        self.lastRead = self.lastWrite = 0.0
+        self._clock: Callable[[], float] = float
+        self._systemTime = self._onSocket = False
+        self._pinging = self._answering = self._wrote = False
+        self._patches: list[Patch] | None = None
+        self._sender: Sender | None = None
 
-    _pause: Any
-    _read: Any
-    _write: Any
-    _writeSequence: Any
+    def _paused(self) -> None:
+        """The protocol has stopped reading."""
+        raise NotImplementedError
 
-    def write(self, data: bytes) -> Any:
-        now, write = self.now, self._write
-        self.lastWrite = now()
-        return write(self.wire, data)
+    def _ended(self) -> None:
+        """The connection is over. This may be called more than once."""
+        raise NotImplementedError
 
-    def writeSequence(self, data: Iterable[bytes]) -> Any:
-        now, writeSequence = self.now, self._writeSequence
-        self.lastWrite = now()
-        return writeSequence(self.wire, data)
+    def _now(self) -> float:
+        return time.monotonic() if self._systemTime else self._clock()
 
-    def borrow(self, owner: object, name: str) -> Any:
+    def patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
+        """Have `owner.name(*args)` call `hook(original, *args)` until the connection ends."""
+        if self._patches is None:
+            self._patches = []
+        self._patches.append(Patch(owner, name, hook))
+
+    def _tap(self, protocol: Any, transport: Any) -> None:
+        wire = transport
+        while isinstance(wire, ProtocolWrapper):
+            wire = wire.transport
+        self.protocol, self.transport, self.wire = protocol, transport, wire
+        if isinstance(wire, FileDescriptor):
+            self._onSocket = True
+            self._read = self._standIn(wire, "doRead", self.doRead)
+            self._write = self._standIn(wire, "doWrite", self.doWrite)
+            self._pause = self._standIn(wire, "stopReading", self.stopReading)
+        else:
+            self._receiver = self._currentReceiver()
+            self._read = self._standIn(protocol, "dataReceived", self.dataReceived)
+            self._lost = self._standIn(protocol, "connectionLost", self.connectionLost)
+            self._write = self._standIn(wire, "write", self.write)
+            self._writeSequence = self._standIn(wire, "writeSequence", self.writeSequence)
+            self._pause = self._standIn(wire, "pauseProducing", self.pauseProducing)
+
+    def _standIn(self, owner: Any, name: str, tap: Any) -> Any:
         """
-        A method that is about to be tapped, as a function of its owner: unlike a bound method, that
-        costs no memory to keep. One that was set on the instance is put back at the end.
+        Put `tap` in place, and return the original as a function of its owner: unlike a bound
+        method, that costs no memory to keep.
         """
-        method = getattr(owner, name)
+        method = getattr(owner, name, None)
         if type(method) is MethodType and method.__self__ is owner:
-            return method.__func__
-        self.notes.borrowed.append((owner, name, method))
-        return lambda owner, *args: method(*args)
+            function = method.__func__
+            if function is getattr(type(owner), name, None):
+                try:
+                    setattr(owner, name, tap)
+                    return function
+                except AttributeError:  # it has __slots__
+                    pass
+        self.patch(owner, name, _withoutFirst(tap))
+        return _withoutFirst(method)
 
+    def _untap(self) -> None:
+        while self._patches:
+            self._patches.pop().undo()
+        wire = self.wire
+        if self._onSocket:
+            if self._sender is not None:
+                putBack(self.transport, "write", self.writeAtOnce, self._sender.write)
+                self._remove(self.transport, "writeSequence")
+                self._sender.release()
+            self._remove(wire, "doRead")
+            self._remove(wire, "doWrite")
+            self._remove(wire, "stopReading")
+        else:
+            self._remove(self.protocol, "dataReceived")
+            self._remove(self.protocol, "connectionLost")
+            self._remove(wire, "write")
+            self._remove(wire, "writeSequence")
+            self._remove(wire, "pauseProducing")
 
-class DescriptorWatch(WritingWatch):
-    """
-    Sees reads on the socket itself. So it goes on working when an upgrade replaces the protocol or
-    its methods, and a TLS record that is still arriving counts.
-    """
+    def _remove(self, owner: Any, name: str) -> None:
+        method = getattr(owner, name, None)
+        if type(method) is MethodType and method.__self__ is self:
+            delattr(owner, name)
 
-    __slots__ = ()
+    def _currentReceiver(self) -> Any:
+        """The protocol to which the transport delivers, if it says."""
+        if self.transport is not self.wire:
+            return self.transport.wrappedProtocol
+        return getattr(self.transport, "protocol", None)
 
-    hasDescriptor = True
-    resumeMethod = "startReading"
+    def _disconnecting(self) -> bool:
+        wire = self.wire
+        if self.transport is not wire and self.transport.disconnecting:
+            return True
+        if not self._onSocket:
+            return getattr(wire, "disconnecting", False) in (True, 1)  # a mock's is neither
+        return bool(
+            wire.disconnecting
+            or getattr(wire, "_aborting", False)
+            # After startTLS, only the TLS layer knows.
+            or (getattr(wire, "TLS", False) and wire.protocol.disconnecting)
+        )
 
-    def tap(self, wire: Any) -> None:
-        a, b, c, d = wire.doRead, wire.stopReading, wire.write, wire.writeSequence
-        try:  # what borrow() would find for nearly every socket, without four calls
-            untouched = wire is a.__self__ is b.__self__ is c.__self__ is d.__self__
-            self._read, self._pause = a.__func__, b.__func__
-            self._write, self._writeSequence = c.__func__, d.__func__
-        except AttributeError:
-            untouched = False
-        if not untouched:
-            self._read, self._pause, self._write, self._writeSequence = [
-                self.borrow(wire, name)
-                for name in ("doRead", "stopReading", "write", "writeSequence")
-            ]
-        wire.doRead = self.doRead
-        wire.stopReading = self.stopReading
-        wire.write = self.write
-        wire.writeSequence = self.writeSequence
+    # On a socket
 
     def doRead(self) -> Any:
-        now, read = self.now, self._read
-        self.lastRead = now()
+        read = self._read
+        self.lastRead = time.monotonic() if self._systemTime else self._now()
         return read(self.wire)
+
+    def doWrite(self) -> Any:
+        """The reactor calls this only when the socket has room."""
+        write = self._write
+        self.lastWrite = time.monotonic() if self._systemTime else self._now()
+        return write(self.wire)
+
+    def noteWrite(self) -> None:
+        self.lastWrite = time.monotonic() if self._systemTime else self._now()
 
     def stopReading(self) -> None:
         """A descriptor calls this when it is paused, and also when it is lost."""
         wire, pause = self.wire, self._pause
-        if self.listener._idleWatch is not self:
-            pause(wire)
-        elif wire.disconnected:
-            self.end()
+        if wire.disconnected:
+            self._ended()
+            self._untap()
             pause(wire)
         else:
             pause(wire)
-            self.paused()
+            self._paused()
 
-    def end(self) -> None:
-        wire = self.wire
-        del wire.doRead, wire.stopReading, wire.write, wire.writeSequence
-        Watch.end(self)
+    def _tapHeartbeats(self) -> None:
+        """Have heartbeats sent at once from now on. A connection that carries none is spared it."""
+        if self._sender is None and self._onSocket:
+            transport = self.transport
+            self._sender = Sender(transport, self)
+            transport.write = self.writeAtOnce
+            self._writeSequence = self._standIn(transport, "writeSequence", self.writeAllAtOnce)
 
+    def writeAtOnce(self, data: bytes) -> None:
+        assert self._sender is not None
+        self._wrote = True
+        if self._pinging or self._answering:
+            self._answering = False
+            self._sender.send(data)
+        else:
+            self._sender.write(data)
 
-class ProtocolWatch(WritingWatch):
-    """Sees reads as they reach the protocol: for pipes, SSH channels and transports in memory."""
+    def writeAllAtOnce(self, data: Iterable[bytes]) -> None:
+        assert self._sender is not None
+        self._wrote = True
+        if (self._pinging or self._answering) and self._sender.isDirect():
+            self.writeAtOnce(b"".join(data))
+        else:
+            self._writeSequence(self.transport, data)
 
-    __slots__ = ("_lost", "_receiver")
-
-    def tap(self, wire: Any) -> None:
-        protocol: Any = self.listener
-        self._receiver = self._currentReceiver()
-        self._read = self.borrow(protocol, "dataReceived")
-        self._lost = self.borrow(protocol, "connectionLost")
-        self._write = self.borrow(wire, "write")
-        self._writeSequence = self.borrow(wire, "writeSequence")
-        protocol.dataReceived = self.dataReceived
-        protocol.connectionLost = self.connectionLost
-        wire.write = self.write
-        wire.writeSequence = self.writeSequence
-        if hasattr(wire, "pauseProducing"):
-            self._pause = self.borrow(wire, "pauseProducing")
-            wire.pauseProducing = self.pauseProducing
+    # Anywhere else
 
     def dataReceived(self, data: bytes) -> Any:
-        now, read = self.now, self._read
+        read, clock = self._read, self._clock
         if data:  # LineReceiver calls itself with nothing when it is resumed
-            self.lastRead = now()
-        return read(self.listener, data)
+            self.lastRead = time.monotonic() if self._systemTime else clock()
+        return read(self.protocol, data)
+
+    def write(self, data: bytes) -> Any:
+        write, clock = self._write, self._clock
+        self.lastWrite = time.monotonic() if self._systemTime else clock()
+        self._wrote = True
+        return write(self.wire, data)
+
+    def writeSequence(self, data: Iterable[bytes]) -> Any:
+        self.lastWrite = self._now()
+        self._wrote = True
+        return self._writeSequence(self.wire, data)
 
     def pauseProducing(self) -> None:
         self._pause(self.wire)
-        if self.listener._idleWatch is self:
-            self.paused()
+        self._paused()
 
     def connectionLost(self, *args: object, **kwargs: object) -> Any:
-        return self._gone(self._lost, self.listener, *args, *kwargs.values())
+        self._ended()
+        try:
+            return self._lost(self.protocol, *args, **kwargs)
+        finally:  # afterwards, so that monitors of one transport leave in the reverse of their order
+            self._untap()
 
-    def end(self) -> None:
-        wire = self.wire
-        protocol: Any = self.listener
-        del protocol.dataReceived, protocol.connectionLost
-        for name in "write", "writeSequence", "pauseProducing":
-            # The transport may have been handed to a protocol that has taps of its own on it.
-            if getattr(getattr(wire, name, None), "__self__", None) is self:
-                delattr(wire, name)
-        Watch.end(self)
-
-    def _currentReceiver(self) -> Any:
-        """The protocol to which the transport delivers, if it says."""
-        transport = self.transport
-        if transport is not self.wire:
-            return transport.wrappedProtocol
-        return getattr(transport, "protocol", None)
-
-    def inspect(self) -> None:
+    def _followUpgrade(self) -> None:
         """If an upgrade has gone round the taps, tap the new route and start the silence anew."""
         receiver = self._currentReceiver()
         switched = self._receiver is not None and receiver not in (None, self._receiver)
-        protocol: Any = receiver if switched else self.listener
+        protocol = receiver if switched else self.protocol
         method = protocol.dataReceived
-        tapped = isinstance(method, Interception) or getattr(method, "__self__", None) is self
-        if not tapped:
-            self.lastRead = self.now()
-            for name, hook in ("dataReceived", self._reroutedData), ("connectionLost", self._gone):
-                self.notes.interceptions.pop(name, None)
-                self.intercept(protocol, name, hook)
-        super().inspect()
+        if not isinstance(method, Patch) and getattr(method, "__self__", None) is not self:
+            self.lastRead = self._now()
+            self.patch(protocol, "dataReceived", self._reroutedData)
+            self.patch(protocol, "connectionLost", self._reroutedLoss)
 
-    def _reroutedData(self, dataReceived: Any, data: bytes) -> Any:
+    def _reroutedData(self, dataReceived: Callable[[bytes], Any], data: bytes) -> Any:
         if data:
-            self.lastRead = self.now()
+            self.lastRead = self._now()
         return dataReceived(data)
 
-    def _gone(self, connectionLost: Any, *args: object) -> Any:
+    def _reroutedLoss(self, connectionLost: Callable[..., Any], *args: object) -> Any:
+        self._ended()
         try:
             return connectionLost(*args)
-        finally:  # afterwards, so that watches on one transport end in the reverse of their order
-            if self.listener._idleWatch is self:
-                self.end()
+        finally:
+            self._untap()
+
+
+def _withoutFirst(function: Any) -> Callable[..., Any]:
+    return lambda first, *args, **kwargs: function(*args, **kwargs)

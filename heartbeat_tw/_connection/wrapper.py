@@ -4,8 +4,12 @@ from typing import Any
 
 from zope.interface import directlyProvides, providedBy
 
-from heartbeat_tw._connection.idle import IdleEvent, IdleStateProtocol
+from heartbeat_tw._connection.driver import IdleDriver
+from heartbeat_tw._connection.events import IdleEvent
 from heartbeat_tw._connection.keepalive import TCPKeepalive
+from heartbeat_tw._connection.mixins import IdleStateProtocol
+from heartbeat_tw._connection.monitor import monitorOf
+from heartbeat_tw._connection.validation import IDLE_CHECKS
 from heartbeat_tw._timer import HashedWheelTimer
 
 
@@ -20,7 +24,13 @@ class Forwarder:
         return getattr(self._wrapped, name)
 
 
-class IdleWrapper(IdleStateProtocol, Forwarder):
+class _WrapperDriver(IdleDriver):
+    def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
+        wrapped = protocol.wrappedProtocol
+        getattr(wrapped, "_heartbeatDriver", IdleDriver()).close(wrapped, transport, reason)
+
+
+class IdleWrapper(IdleStateProtocol, Forwarder, driver=_WrapperDriver()):
     """Unlike a `ProtocolWrapper`, it is not in the way: the protocol gets the real transport."""
 
     @property
@@ -37,7 +47,7 @@ class IdleWrapper(IdleStateProtocol, Forwarder):
         return self._wrapped.connectionLost(reason)
 
     def allIdle(self, event: IdleEvent) -> None:
-        self._closeWatched()
+        monitorOf(self).close()
 
 
 class IdleTimeoutFactory(Forwarder):
@@ -71,7 +81,7 @@ class IdleTimeoutFactory(Forwarder):
             "tcpKeepalive": keepalive,
             "idleTimer": timer,
         }
-        for name, check in IdleStateProtocol._settingChecks.items():
+        for name, check in IDLE_CHECKS.items():
             check(name.removesuffix("Time"), self._settings.get(name))
 
     def buildProtocol(self, addr: Any) -> Any:

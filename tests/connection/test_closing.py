@@ -5,12 +5,11 @@ import sys
 
 from twisted.internet import endpoints, reactor
 from twisted.internet.defer import Deferred
-from twisted.internet.error import ConnectionAborted
 from twisted.internet.protocol import connectionDone
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
-from heartbeat_tw import HashedWheelTimer, sharedTimer
+from heartbeat_tw import HashedWheelTimer, IdleTimeout, sharedTimer
 from heartbeat_tw.testing import SimulatedConnection
 from tests.connection.support import (
     Idler,
@@ -31,7 +30,7 @@ class SimulatedTests(SynchronousTestCase):
         connection.advance(14.9)
         self.assertFalse(connection.closed)
         connection.advance(0.1)
-        self.assertTrue(connection.reason.check(ConnectionAborted))
+        self.assertTrue(connection.reason.check(IdleTimeout))
         self.assertEqual(len(connection.protocol.events), 1)
         self.assertEqual(connection.clock.calls, [])
 
@@ -94,11 +93,11 @@ class SimulatedTests(SynchronousTestCase):
         protocol = Quitter(readerIdleTime=1, idleTimer=HashedWheelTimer(clock=clock))
         protocol.makeConnection(Pipe())
         clock.pump([1, 5])
-        self.assertTrue(protocol.reason.check(ConnectionAborted))
+        self.assertTrue(protocol.reason.check(IdleTimeout))
         protocol.dataReceived(b"too late")
         protocol.connectionLost(connectionDone)
         self.assertEqual(protocol.received, 0)
-        self.assertTrue(protocol.reason.check(ConnectionAborted))
+        self.assertTrue(protocol.reason.check(IdleTimeout))
         self.assertEqual(clock.calls, [])
 
 
@@ -149,7 +148,8 @@ class RealTests(RealTestCase):
     async def test_aTLSProducerThatIsStillDelivering(self):
         server, client = await self.connect(Quitter(closeGrace=0.7), Recorder(), "tls")
         server.transport.registerProducer(StuckProducer(), True)
-        server.setIdleTimes(reader=0.1)
+        server.setIdleTimes(writer=0.1)
+        await eventually(lambda: server.events)
         for _ in range(30):
             server.transport.write(b"x")
             await sleep(0.05)
@@ -174,4 +174,4 @@ class RealTests(RealTestCase):
         process = protocol.transport._process
         self.addCleanup(eventually, lambda: process.pid is None)
         self.addCleanup(process.signalProcess, "KILL")
-        self.assertIsInstance(await protocol.lost(), ConnectionAborted)
+        self.assertIsInstance(await protocol.lost(), IdleTimeout)

@@ -286,7 +286,7 @@ class RefusalTests(SynchronousTestCase):
 
     def test_badSettings(self):
         for name, bad in [
-            *(("pingInterval", bad) for bad in (0, None, -1, "60", float("nan"))),
+            *(("pingInterval", bad) for bad in (0, -1, "60", float("nan"))),
             *(("failureDetector", bad) for bad in (None, 3, MissedPings)),
         ]:
             with self.assertRaisesRegex((TypeError, ValueError), name):

@@ -337,7 +337,7 @@ class ExcuseTests(SynchronousTestCase):
 
     def test_repeatedStallsDoNotKeepADeadPeer(self):
         connection, events = idler(readerIdleTime=10)
-        for _ in range(12):
+        for _ in range(21):  # they may set the silence back by its limit, but no further
             connection.advance(1)
             connection.stall(20)
         self.assertEqual(len(events), 1)

@@ -4,7 +4,9 @@ from typing import Any
 
 from twisted.protocols.basic import LineReceiver
 
-from heartbeat_tw._connection.heartbeat import HeartbeatProtocol
+from heartbeat_tw._connection import HeartbeatProtocol, monitorOf
+
+__all__ = ["PingPongProtocol"]
 
 
 class PingPongProtocol(HeartbeatProtocol, LineReceiver):
@@ -26,7 +28,6 @@ class PingPongProtocol(HeartbeatProtocol, LineReceiver):
         """A line, without its ending, that is neither a ping nor a pong. By default, ignore it."""
 
     def sendLine(self, line: bytes) -> None:
-        assert self.transport is not None
         self.transport.write(line + b"\r\n")
 
     def sendPing(self) -> None:
@@ -37,6 +38,8 @@ class PingPongProtocol(HeartbeatProtocol, LineReceiver):
         if word == self.pongLine.lower():
             self.pongReceived()
         elif word == self.pingLine.lower():
-            self.sendLine(self.pongLine)
+            if monitorOf(self).pingReceived():
+                self.sendLine(self.pongLine)
         else:
+            monitorOf(self).used()
             self.messageReceived(line.removesuffix(b"\r"))

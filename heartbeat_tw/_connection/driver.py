@@ -1,0 +1,46 @@
+"""What a monitor needs to know about one kind of protocol."""
+
+from typing import Any
+
+
+class Driver:
+    """
+    Holds no state. A class names its own with `class X(HeartbeatProtocol, driver=...)`.
+
+    @ivar pings: Whether the protocol is a `HeartbeatProtocol`.
+    @ivar handshake: No ping may go out until `monitor.handshakeDone()`. A peer that never gets
+        that far is dead at the usual time, whatever it sends meanwhile.
+    """
+
+    pings = True
+    handshake = False
+
+    def attach(self, protocol: Any, monitor: Any) -> None:
+        """Called just before the protocol's own `makeConnection`."""
+
+    def ping(self, protocol: Any) -> object:
+        """Send a ping. The result is treated as `sendPing`'s is."""
+        return protocol.sendPing()
+
+    def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
+        """
+        Say goodbye and close; the monitor sees the close through. `reason` is None unless this is a
+        drop, for which a protocol that has a timeout of its own closes as it would on that.
+        """
+        if hasattr(protocol, "_negotiatedProtocol"):  # what a Site builds: HTTP/1.1 or HTTP/2
+            protocol = protocol._channel
+        # A protocol may have given its transport away, in an upgrade.
+        owned = getattr(protocol, "transport", None) is transport
+        if reason is not None and owned and hasattr(protocol, "timeoutConnection"):
+            if hasattr(protocol, "abortTimeout"):
+                protocol.abortTimeout = None  # an HTTP channel's own would cut a slow reader off
+            protocol.timeoutConnection()
+            if getattr(transport, "disconnecting", False):
+                return
+        transport.loseConnection()
+
+
+class IdleDriver(Driver):
+    """For a protocol that has only idle events."""
+
+    pings = False

@@ -1,0 +1,71 @@
+"""One log event for each dropped connection, and in a mass drop one for all the rest."""
+
+from collections import Counter
+from math import inf
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from twisted.logger import Logger, LogLevel
+
+from heartbeat_tw._connection.events import HeartbeatTimeout, IdleTimeout
+from heartbeat_tw._timer import HashedWheelTimer
+
+BURST = 100  # events
+WINDOW = 10  # seconds
+
+log = Logger(namespace="heartbeat_tw.connection")
+
+
+class _Window:
+    """The drops on one wheel since `began`."""
+
+    def __init__(self) -> None:
+        self.began = -inf
+        self.logged = 0
+        self.unlogged: Counter[str] = Counter()
+
+
+_windows: "WeakKeyDictionary[HashedWheelTimer, _Window]" = WeakKeyDictionary()
+summaries: dict[HashedWheelTimer, Any] = {}  # the pending calls of _summarise
+
+
+def logDrop(timer: HashedWheelTimer, transport: Any, why: IdleTimeout | HeartbeatTimeout) -> None:
+    window, now = _windows.setdefault(timer, _Window()), timer.monotonic()
+    if now >= window.began + WINDOW:
+        window.began, window.logged = now, 0
+    if window.logged < BURST:
+        window.logged += 1
+        log.emit(
+            LogLevel.warn if isinstance(why, HeartbeatTimeout) else LogLevel.info,
+            "dropped {peer}: {cause}, silent for {silentFor:.1f} s",
+            peer=_peerOf(transport),
+            cause=why.cause,
+            silentFor=why.silentFor,
+        )
+    else:
+        window.unlogged[why.cause] += 1
+        if timer not in summaries:
+            summaries[timer] = timer.callLater(window.began + WINDOW - now, _summarise, timer)
+
+
+def finishEarly(timer: HashedWheelTimer) -> None:
+    """A summary is not left as the wheel's only call, which would keep a test's reactor dirty."""
+    if timer in summaries and timer.stats().pending <= 1:
+        summaries[timer].cancel()
+        _summarise(timer)
+
+
+def _summarise(timer: HashedWheelTimer) -> None:
+    del summaries[timer]
+    unlogged = _windows[timer].unlogged
+    log.warn(
+        "dropped {count} more connections: {causes}", count=unlogged.total(), causes=dict(unlogged)
+    )
+    unlogged.clear()
+
+
+def _peerOf(transport: Any) -> object:
+    try:
+        return transport.getPeer()
+    except Exception:  # a pipe, a fake, or a socket that has just been reset
+        return None

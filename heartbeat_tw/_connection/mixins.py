@@ -1,0 +1,192 @@
+"""The two mixins: a monitor's public face. They keep no state but the monitor."""
+
+from collections.abc import Callable
+from functools import wraps
+from types import MethodType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from heartbeat_tw._connection.detectors import Detector, MissedPings
+from heartbeat_tw._connection.driver import Driver, IdleDriver
+from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent
+from heartbeat_tw._connection.keepalive import TCPKeepalive
+from heartbeat_tw._connection.monitor import Monitor, monitorOf, watch
+from heartbeat_tw._connection.settings import checkIdleTime
+from heartbeat_tw._connection.validation import checkSettings
+from heartbeat_tw._timer import HashedWheelTimer
+
+_UNCHANGED: Any = object()
+_NOT_STREAMS = {
+    "childDataReceived": "connect a Protocol to the process with ProcessEndpoint",
+    "datagramReceived": "datagrams have no connection to watch",
+    "channelOpen": "mix into the SSH transport, or into the protocol that runs over the channel",
+    "negotiationStarted": "use heartbeat_tw.protocols.websocket.WebSocketHeartbeat as its base",
+}
+
+
+def _watching(cls: type[Any]) -> Callable[[Any, Any], None]:
+    """A `makeConnection` for `cls` that watches the connection which its present one makes."""
+    own = vars(cls).get("makeConnection")
+
+    def makeConnection(self: Any, transport: Any) -> None:
+        if not hasattr(self, "dataReceived"):
+            raise TypeError(f"{type(self).__name__} needs a protocol, such as Protocol, as a base")
+        watch(self, transport, MethodType(own, self) if own else super(cls, self).makeConnection)
+
+    makeConnection.watches = True  # type: ignore[attr-defined]
+    return makeConnection
+
+
+class IdleStateProtocol:
+    """
+    A mixin that tells a protocol when its connection has gone quiet.
+
+        class Chat(IdleStateProtocol, LineReceiver):
+            readerIdleTime, allIdleTime = 60, 15
+
+            def allIdle(self, event):
+                self.sendLine(b"ping")
+
+    There is nothing to reset and no `super()` to call. An event repeats each period for as long as
+    the silence lasts. Handlers may be `async def`. Settings can be given on the class, or on the
+    instance up to the end of `connectionMade`; after that, use `setIdleTimes`.
+
+    @ivar readerIdleTime: Seconds without a read before `readerIdle`. None or 0 is off.
+    @ivar writerIdleTime: Seconds without a write before `writerIdle`.
+    @ivar allIdleTime: Seconds without either before `allIdle`.
+    @ivar closeGrace: Seconds for which a close may make no progress before it is aborted.
+    @ivar idleTimer: The wheel to use; by default, `sharedTimer()`.
+    @ivar tcpKeepalive: Applied to the connection, if it is TCP.
+    """
+
+    readerIdleTime: float | None = None
+    writerIdleTime: float | None = None
+    allIdleTime: float | None = None
+    closeGrace: float = 5
+    idleTimer: HashedWheelTimer | None = None
+    tcpKeepalive: TCPKeepalive | None = None
+
+    _heartbeatMonitor: Monitor | None = None
+    _heartbeatDriver: ClassVar[Driver] = IdleDriver()
+
+    makeConnection: Any
+    transport: Any
+
+    def __init_subclass__(cls, driver: Driver | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if driver is not None:
+            cls._heartbeatDriver = driver
+        if type(cls._heartbeatDriver) in (Driver, IdleDriver):
+            for method, advice in _NOT_STREAMS.items():
+                if hasattr(cls, method):
+                    raise TypeError(f"{cls.__name__} is not a stream protocol: {advice}")
+        checkSettings(cls)
+        # An override, or a base class listed before this one, might never call ours.
+        if not hasattr(cls.makeConnection, "watches"):
+            cls.makeConnection = wraps(cls.makeConnection)(_watching(cls))
+
+    def readerIdle(self, event: IdleEvent) -> Any:
+        """Nothing was read for `readerIdleTime`. By default, close the connection."""
+        monitorOf(self).close()
+
+    def writerIdle(self, event: IdleEvent) -> Any:
+        """Nothing was written for `writerIdleTime`. By default, do nothing."""
+
+    def allIdle(self, event: IdleEvent) -> Any:
+        """Nothing was read or written for `allIdleTime`. By default, do nothing."""
+
+    def setIdleTimes(
+        self,
+        reader: float | None = _UNCHANGED,
+        writer: float | None = _UNCHANGED,
+        all: float | None = _UNCHANGED,
+    ) -> None:
+        """Change the times that are given, each of which then counts from now. None or 0 is off."""
+        given = {"readerIdle": reader, "writerIdle": writer, "allIdle": all}
+        changed = [kind for kind, seconds in given.items() if seconds is not _UNCHANGED]
+        for kind in changed:
+            checkIdleTime(f"{kind}Time", given[kind])
+        for kind in changed:
+            setattr(self, f"{kind}Time", given[kind])
+        monitorOf(self).restartIdle(changed)
+
+
+IdleStateProtocol.makeConnection = _watching(IdleStateProtocol)
+
+
+class HeartbeatProtocol(IdleStateProtocol, driver=Driver()):
+    """
+    A mixin that pings a quiet peer, and drops one that does not answer.
+
+        class Link(HeartbeatProtocol, LineReceiver):
+            pingInterval = 60
+            failureDetector = MissedPings(3)
+
+            def sendPing(self):
+                self.sendLine(b"ping")
+
+    Any byte from the peer is an answer. A ping goes out only when a whole interval has passed
+    without a read, or without a write, so a connection that is busy both ways carries none.
+
+    @ivar pingInterval: Seconds between pings on a quiet connection. None is no pings or verdict.
+    @ivar failureDetector: The rule for when the peer is dead.
+    @ivar roundTripTime: Seconds from a ping to its answer, as last measured, or None.
+    """
+
+    pingInterval: float | None = 60
+    failureDetector: Detector = MissedPings(3)
+    roundTripTime: float | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # If it sets just one of the two, the other may yet be set on the instance.
+        interval, detector = vars(cls).get("pingInterval"), vars(cls).get("failureDetector")
+        if isinstance(interval, int | float) and hasattr(detector, "check"):
+            cls.failureDetector.check(interval)
+
+    if TYPE_CHECKING:  # A real one would hide that of a base listed later, such as autobahn's.
+
+        def sendPing(self) -> Any:
+            """Send something that the peer will answer. It may return a `Deferred` of that."""
+
+    def peerDead(self, reason: Failure) -> Any:
+        """
+        The detector has given up on the peer. By default, close the connection.
+
+        Called once in a silence. `reason` wraps a `HeartbeatTimeout`, and `connectionLost` gets it
+        too, unless the connection is kept and the peer is heard from again.
+        """
+        monitorOf(self).close()
+
+    def pongReceived(self) -> None:
+        """Call this when a ping is answered, if you want `roundTripTime`."""
+        monitorOf(self).pongReceived()
+
+    def pingReceived(self) -> bool:
+        """
+        Call this on the peer's ping, and answer if it gives True. The answer then goes out at once,
+        a pool takes neither for use, and a peer that pings but never reads cannot fill memory.
+        """
+        return monitorOf(self).pingReceived()
+
+    def pingNow(self) -> None:
+        """Ping at once, or as soon as that is allowed. Does nothing once it is closing."""
+        monitorOf(self).pingNow()
+
+    def pauseHeartbeat(self) -> None:
+        """Send no ping, and hold no silence against the peer, until `resumeHeartbeat`. It nests."""
+        monitorOf(self).pause()
+
+    def resumeHeartbeat(self) -> None:
+        """Undo one `pauseHeartbeat`."""
+        monitorOf(self).resume()
+
+    def whenHeard(self) -> Deferred[bool]:
+        """Fires with True after the peer's next data, or with False if the connection ends."""
+        return monitorOf(self).whenHeard()
+
+    def whenDead(self) -> Deferred[HeartbeatTimeout | None]:
+        """Fires with the verdict just before `peerDead`, or with None if the connection ends."""
+        return monitorOf(self).whenDead()

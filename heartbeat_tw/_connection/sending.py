@@ -1,0 +1,123 @@
+"""
+Sending a short message at once.
+
+`transport.write` waits for the reactor to find the socket writable, which costs two more system
+calls and a turn of the reactor: more than all the rest of a heartbeat.
+"""
+
+import socket
+from contextlib import suppress
+from typing import Any
+
+from twisted.protocols.policies import ProtocolWrapper
+
+
+class Sender:
+    """
+    Hands data straight to the kernel whenever the peer cannot tell that from `transport.write`.
+
+    So it never passes output that is waiting, or a `write` that is not Twisted's own.
+
+    @param watcher: Is told `noteWrite()` of each such send; by default, the transport's monitor.
+    @ivar write: The transport's own `write`.
+    """
+
+    __slots__ = ("_socket", "_tls", "_watcher", "_wire", "write")
+
+    def __init__(self, transport: Any, watcher: Any = None) -> None:
+        from twisted.internet import tcp  # which loads OpenSSL
+
+        self.write = transport.write
+        self._tls: Any = None
+        self._wire: Any = None
+        self._socket: Any = None
+        self._watcher: Any = None
+        wire = transport
+        if isinstance(transport, ProtocolWrapper) and _buffersTLS(transport):
+            self._tls, wire = transport, transport.transport
+        if not isinstance(wire, tcp.Connection) or not wire.connected:
+            return
+        with suppress(OSError):  # a UNIX socket
+            # Or Nagle's algorithm would hold a message until the one before is acknowledged.
+            wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if getattr(wire.write, "__func__", None) is tcp.Connection.write:
+            self._wire = wire
+            if getattr(wire.writeSomeData, "__func__", None) is tcp.Connection.writeSomeData:
+                self._socket = wire.socket
+            watcher = watcher or getattr(wire.doWrite, "__self__", None)
+            self._watcher = watcher if hasattr(watcher, "noteWrite") else None
+
+    def isDirect(self) -> bool:
+        """Whether `send` may differ from `write` at all."""
+        return self._wire is not None
+
+    def release(self) -> None:
+        """From now on only pass data to `write`, and so refer to no watcher."""
+        self._tls = self._wire = self._socket = self._watcher = None
+
+    def send(self, data: bytes) -> None:
+        """Like `transport.write(data)`."""
+        wire = self._wire
+        if wire is None or not wire.connected or type(data) is not bytes:
+            self.write(data)
+        elif self._tls is not None:
+            self._encrypt(self._tls, data)
+        elif not wire.TLS:
+            self.put(data, self.write)
+        elif _buffersTLS(wire.protocol):  # after startTLS
+            self._encrypt(wire.protocol, data)
+        else:
+            self.write(data)
+
+    def put(self, data: bytes, write: Any) -> None:
+        """Give the kernel what it will take of `data` now, and `write` the rest."""
+        wire = self._wire
+        # A pull producer is resumed by the reactor's own write, so it must have one.
+        pulling = wire.producer is not None and not wire.streamingProducer
+        if wire._tempDataLen or wire.dataBuffer or wire._aborting or pulling:
+            write(data)
+            return
+        sock = self._socket
+        try:
+            sent = wire.writeSomeData(data) if sock is None else sock.send(data)
+        except (ConnectionResetError, TimeoutError):
+            # The kernel reports these once, so the next read would look like a clean close.
+            wire.abortConnection()
+            return
+        except OSError:  # full or closed, and `write` deals with both
+            sent = 0
+        if sent != len(data):
+            write(data[sent:] if isinstance(sent, int) else data)
+        elif self._watcher is not None:
+            self._watcher.noteWrite()
+
+    def _encrypt(self, tls: Any, data: bytes) -> None:
+        aggregator, below = tls._aggregator, tls.transport
+        aggregator.flush()
+        tls.transport = _Below(self, below)
+        try:
+            aggregator._write(data)
+        finally:
+            tls.transport = below
+
+
+class _Below:
+    """The transport under TLS, while a `Sender` is sending."""
+
+    __slots__ = ("_sender", "_transport")
+
+    def __init__(self, sender: Sender, transport: Any) -> None:
+        self._sender = sender
+        self._transport = transport
+
+    def write(self, data: bytes) -> None:
+        self._sender.put(data, self._transport.write)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+def _buffersTLS(layer: Any) -> bool:
+    """Whether this is Twisted's TLS layer, with the `write` that gathers small messages."""
+    aggregator = getattr(layer, "_aggregator", None)
+    return aggregator is not None and layer.write == aggregator.write
