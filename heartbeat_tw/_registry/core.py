@@ -1,301 +1,378 @@
 """
-The registry: beats in, verdicts out.
+The one place that decides what a request means: a lone daemon and a cluster's leader both run it.
 
-A member's state follows from facts (when it was last heard, whether its connection is open) and
-`_review` is the one place that derives it. What must stay true is that every member is reviewed
-by its next deadline, because it has a timer of its own, or its session is covering it with one
-timer for all, or it is waiting in the queue for review. Timers are not moved by beats: one that
-fires early finds the member heard, and is set again.
+A request changes a member's facts, and the reviewer derives the state from them. The core runs
+ahead of the view: an answer waits for the commit that brings the view level.
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
-from twisted.internet.task import Cooperator
-
-from heartbeat_tw._registry import rivals
-from heartbeat_tw._registry.backend import Backend, Commit, Full
-from heartbeat_tw._registry.events import EventLog
-from heartbeat_tw._registry.member import CLOSED, LONG_TTL, Member, Session
-from heartbeat_tw._registry.outbox import Outbox
-from heartbeat_tw._registry.roster import Roster
-from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw._wire.record import (
-    DEFAULT_TTL,
-    DOWN,
-    FORGOTTEN,
-    LEFT,
-    NO_META,
-    STALE,
-    STATES,
-    UP,
-    Change,
-    Record,
+from heartbeat_tw._registry import jobs, rivals
+from heartbeat_tw._registry.commit import Commit
+from heartbeat_tw._registry.entries import (
+    MAINTENANCE,
+    FailedRun,
+    MaintenanceEntry,
+    Window,
+    WindowKey,
 )
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._registry.expiry import ROUNDING
+from heartbeat_tw._registry.interfaces import Journal, Policy
+from heartbeat_tw._registry.member import LONG_TTL, UNLISTED, Claim, Member
+from heartbeat_tw._registry.requests import (
+    Beat,
+    Delivered,
+    EndMaintenance,
+    Fail,
+    Heard,
+    Hold,
+    Leave,
+    Request,
+    Restore,
+    SetMaintenance,
+    SetSchedule,
+    Start,
+)
+from heartbeat_tw._registry.restoring import restore
+from heartbeat_tw._registry.reviewer import SLICE, Reviewer, inSlices
+from heartbeat_tw._registry.session import Session
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._registry.writer import Writer
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import DOWN, LEFT, NO_META, UP, Record
+from heartbeat_tw._wire.values import cleanReason
 
-DEFAULT_RETENTION = 86400
-_ROUNDING = 1e-6
+_STOPPING = "the daemon is stopping"
 
 
-def cooperatorOn(timer: HashedWheelTimer) -> Cooperator:
-    """Runs long jobs in slices of about 10 ms, with I/O between them."""
+def isPlain(view: View, policy: Policy, beat: Beat, session: Session | None) -> bool:
+    """Whether, by this view, a beat could be answered with nothing stored. May raise `BadInput`."""
+    entry = view.roster.get(beat.service, beat.id)
+    if entry is None:
+        return False
+    member = Member(beat.service, beat.id, entry.record, -inf, entry)
+    record = rivals.recordAfter(member, session, beat.change, _blank(policy))
+    return record == entry.record and not member.beatsAreStored()
 
-    def nextTurn(work: Any) -> Any:
-        return timer.callLater(0, work)
 
-    return Cooperator(scheduler=nextTurn)
+def _blank(policy: Policy) -> Record:
+    return Record(None, NO_META, policy.ttl, None)
 
 
-class Registry:
-    maxMembers = 2_000_000
-    maxServices = 10_000
+class Core:
+    """It serves for one run of a lone daemon, or one term of a leader."""
 
     def __init__(
         self,
         timer: HashedWheelTimer,
-        ttl: float = DEFAULT_TTL,
-        retention: float = DEFAULT_RETENTION,
+        supervisor: Supervisor,
+        policy: Policy,
+        view: View,
+        journal: Journal,
     ) -> None:
-        self.timer = timer
-        self.now = timer.monotonic
-        self.cooperator = cooperatorOn(timer)
-        self.roster = Roster()
-        self.log = EventLog(timer)
-        self.beats = 0
-        self.pings = 0
-        self.backend = Backend(self, Outbox())
-        self._blank = Record(None, NO_META, ttl, None)
-        self.retention = retention
-        self._queue: deque[Member] = deque()
-        self._graceFrom, self._grace, self._stalledFor = -inf, 0.0, timer.stalledFor
-        self._stopped = False
+        self._timer = timer
+        self._now = timer.monotonic
+        self._supervisor = supervisor
+        self._policy = policy
+        self._view = view
+        self._blank = _blank(policy)
+        self._writer = Writer(timer, supervisor, journal)
+        self._reviewer = Reviewer(timer, supervisor, policy, view, self._writer)
+        self._table = self._reviewer.table
+        self._review = self._reviewer.review
+        self._refusal: str | None = None  # while it is suspended, and once it has ended
+        self._heldNames: set[str] = set()
+        self._handlers: dict[type, Callable[[Any, Session | None], Commit | None]] = {
+            Beat: self._beat,
+            Hold: self._hold,
+            Heard: self._heard,
+            Leave: self._leave,
+            Start: self._start,
+            Fail: self._fail,
+            SetSchedule: self._setSchedule,
+            SetMaintenance: self._setMaintenance,
+            EndMaintenance: self._endMaintenance,
+            Delivered: self._delivered,
+            Restore: self._restore,
+        }
+
+    @property
+    def problem(self) -> str | None:
+        """Why changes are refused, if they are."""
+        return self._refusal or self._writer.problem
 
     def start(self) -> None:
-        self.backend.start()
-        self._graceFrom, self._grace = self.now(), LONG_TTL
+        """The view must hold all that the journal does."""
+        self._reviewer.publisher.start(self._policy.hooks)
+        self._reviewer.start(self._view)
 
     async def stop(self) -> None:
-        """Verdicts end here: connections that close as the daemon exits make nobody stale."""
-        self._stopped = True
-        await self.backend.stop()
+        """End the verdicts, and wait for what has been decided to be written."""
+        self._refusal = _STOPPING
+        self._reviewer.stop()
+        if self._writer.problem:
+            self._writer.retry()
+        if commit := self._writer.commit():
+            await commit.wait().addErrback(lambda failure: failure.trap(Unavailable))
+        self._writer.stop(Unavailable(_STOPPING))
 
-    def beat(self, service: str, id: str, change: Change, session: Session | None = None) -> Member:
-        backend, now = self.backend, self.now()
-        member = self.roster.get(service, id)
-        earlier = backend.admit(service, id, None if member is None else member.record)
-        record = change.appliedTo(earlier or self._blank)
-        if member is None:
-            self._checkRoom(service)
-            backend.allowChange(service, id)
-            member = Member(service, id, record, now)
-            member.tieTo(session)
-            self.roster.add(member)
-            backend.changed(member)
-            self._watch(member, now + (record.stale or record.ttl), now)
-        else:
-            self._refresh(member, record, session, now)
-        self.beats += 1
-        return member
+    def abandon(self, reason: str) -> None:
+        """End at once, and write nothing more."""
+        self._refusal = reason
+        self._reviewer.stop()
+        self._writer.stop(Unavailable(reason))
+        self._supervisor.run("cancelling timers", inSlices(self._reviewer.disarmAll()))
 
-    def _checkRoom(self, service: str) -> None:
-        view = self.backend.view
-        if view.size >= self.maxMembers:
-            raise Full(f"the registry is at its limit of {self.maxMembers} members")
-        if len(view.services) >= self.maxServices and service not in view.services:
-            raise Full(f"the registry is at its limit of {self.maxServices} services")
+    def suspend(self, reason: str) -> None:
+        """Nothing can be stored for now. Pings and plain beats go on, and the rest is refused."""
+        self._refusal, self._reviewer.suspended = reason, True
+        self._writer.refuse(Unavailable(reason))
 
-    def _refresh(self, member: Member, record: Record, session: Session | None, now: float) -> None:
-        before = member.session
-        if record != member.record:
-            self.backend.allowChange(member.service, member.id)
-        elif session is before and member.state == UP and record.ttl <= LONG_TTL:
-            member.heard = now  # the ordinary beat
-            return
-        if rivals.takes(member, session, record, now):
-            if session is not None or not member.tied():
-                member.tieTo(session)
-            member.heard = now
-            if member.session is not before or record.ttl > LONG_TTL:
-                self.backend.refreshed(member)
-            self._review(member, record)
-        else:
-            self._review(member)
+    def resume(self) -> None:
+        if not self._reviewer.stopped:
+            self._refusal, self._reviewer.suspended = None, False
+            self._reviewer.catchUp()
 
-    def ping(self, session: Session) -> None:
-        self.pings += 1
-        session.pinged = self.now()
-        if not session.covering:
+    def pauseVerdicts(self) -> None:
+        """Pings may be on their way, so conclude nothing from a silence. Changes go on."""
+        self._reviewer.paused = True
+
+    def resumeVerdicts(self) -> None:
+        self._reviewer.paused = False
+        self._reviewer.catchUp()
+
+    def submit(self, request: Request, session: Session | None = None) -> Commit | None:
+        """See `Front.submit`."""
+        if self._reviewer.stopped:
+            raise Unavailable(self._refusal)
+        if session is not None and not session.open:
+            raise Unavailable("the connection has been closed")
+        return self._handlers[type(request)](request, session)
+
+    def ping(self, session: Session, ago: float = 0) -> None:
+        now = self._now() - ago
+        if now > session.pinged:
+            session.pinged = now
+        if not session.covering and session.open:
             session.covering = True
-            self._reviewSoon(session.members)
+            self._reviewer.reviewSoon(session.members)
         if session.displaced:
             for member in session.displaced:
                 rivals.pinged(member, session)
-            self._reviewSoon(session.displaced)
-        if session.number:
-            self.backend.sessionChanged(session)
-
-    def leave(self, service: str, id: str, session: Session | None = None) -> Commit | None:
-        member = self.roster.get(service, id)
-        own = member is not None and session is not None and session is member.session
-        if member is not None and session is not None and rivals.drop(member, session):
-            self._review(member)  # A process that has been replaced speaks only for itself.
-        elif member is None or not (own and self._promote(member, keepClaim=False)):
-            self.backend.leaving(service, id, own)
-            if member is not None:
-                self.remove(member, LEFT, hangUpRivals=own)
-        return self.backend.commitFor(service, id, None)
+            self._reviewer.reviewSoon(session.displaced)
+        if session.name and not self._refusal:
+            self._reviewer.publisher.pinged(session)
 
     def close(self, session: Session) -> None:
-        session.open = False
-        self._uncover(session)
-        self._reviewSoon(session.displaced)
-        if session.number and not session.members:
-            self.backend.sessionChanged(session)
+        """Its members are stale until they are heard again."""
+        self._reviewer.close(session)
 
-    def restore(
-        self, service: str, id: str, record: Record, state: str, epoch: float | None
-    ) -> Member:
-        """Take over a member from storage or another daemon. With no time, it starts afresh."""
-        now = self.now()
-        heard = now if epoch is None else min(now, now - self.timer.seconds() + epoch)
-        if state == DOWN:
-            heard = min(heard, now - record.ttl)
-        member = Member(service, id, record, heard, state)
-        if state == STALE:
-            member.session = CLOSED
-        self.roster.add(member)
-        self._reviewSoon((member,))
+    def release(self, session: Session) -> None:
+        """Its daemon has gone. Its members stay as they are, with time to turn up elsewhere."""
+        self._reviewer.release(session)
+
+    def silentFor(self, service: str, id: str) -> float | None:
+        """If its last beat was before this core's time, and not stored, from the core's start."""
+        member = self._table.get(service, id)
+        if member is None:
+            return None
+        heard = member.lastHeard()
+        return max(0, self._now() - (heard if heard > -inf else member.handedOver))
+
+    def _checkWritable(self) -> None:
+        if problem := self._refusal or self._writer.problem:
+            raise Unavailable(problem)
+
+    def _register(self, service: str, id: str, record: Record) -> Member:
+        self._checkWritable()
+        member = Member(service, id, record, self._now())
+        self._table.add(member)
         return member
 
-    def remove(self, member: Member, why: str, hangUpRivals: bool = False) -> None:
-        for voice in list(member.rivals or ()):
-            rivals.drop(member, voice)
-            if hangUpRivals and isinstance(voice, Session):
-                voice.hangUp()  # If it is alive after all, it registers again.
-        member.tieTo(None)
-        self._disarm(member)
-        self.roster.remove(member, why)
-        self.backend.changed(member)
+    def _beat(self, request: Beat, session: Session | None) -> Commit | None:
+        service, id, change = request
+        member = self._table.get(service, id)
+        if member is None:
+            member = self._register(service, id, change.appliedTo(self._blank))
+            if session is not None:
+                member.tieTo(session)
+                member.process = session.process
+            self._review(member)
+            return self._writer.commit()
 
-    def epochOf(self, moment: float) -> float:
-        return moment + self.timer.seconds() - self.now()
+        now, writer = self._now(), self._writer
+        record = rivals.recordAfter(member, session, change, self._blank)
+        # A change that was refused may be in effect, and must not pass for a plain beat.
+        plain = record == member.record and member.changedIn <= writer.stored
+        if not plain:
+            self._checkWritable()
+        elif (
+            session is member.session
+            and member.entry.state == UP
+            and member.carried is None
+            and not member.beatsAreStored()
+            and member.writtenIn <= writer.stored
+        ):
+            member.heard = now  # the ordinary beat
+            return None
+        alive = member.entry.reason in (None, MAINTENANCE)
+        if taken := rivals.takes(member, session, record, alive, now):
+            member.heard = now
+            if record != member.record:
+                member.record = record
+            if member.job is not None:
+                member.job = jobs.succeeded(member.job, self._epoch())
+        self._review(member, taken)
+        if self._refusal:
+            if member.beatsAreStored():  # It counts, but might yet be lost.
+                raise Unavailable(self._refusal)
+            return None
+        if (pending := writer.pending(member.writtenIn)) is None:
+            return None
+        return pending.applied if plain else pending.stored
 
-    def _review(self, member: Member, record: Record | None = None) -> None:
-        if member.state not in STATES or self._stopped:
+    def _hold(self, request: Hold, session: Session | None) -> None:
+        assert session is not None
+        member = self._table.get(request.service, request.id)
+        if member is None:
+            return self._reviewer.dismiss(session)
+        if member.session is session:
             return
-        now, record, session = self.now(), record or member.record, member.session
-        if session is not None and not session.open and session is not CLOSED:
-            member.tieTo(CLOSED)
-            if session.number:
-                self.backend.refreshed(member)
-                self.backend.sessionChanged(session)
-        state, due = self._verdict(member, record, now + _ROUNDING)
-        conflict = False
-        if member.rivals:
-            if state != UP and self._promote(member, keepClaim=True):
-                return
-            conflict, rivalsDue = rivals.contested(member, now + _ROUNDING)
-            due = min(due, rivalsDue)
-        if state == FORGOTTEN:
-            self.remove(member, FORGOTTEN)
-            if session is not None and (session.pinged > -inf or not session.members):
-                session.hangUp()  # Its next ping would be answered, and revive nobody.
-            return
-        if self.roster.update(member, state, record, conflict):
-            self.backend.changed(member)
-        self._watch(member, due, now)
-
-    def _promote(self, member: Member, keepClaim: bool) -> bool:
-        record = rivals.promote(member, self.now() + _ROUNDING, keepClaim)
-        if record is not None:
-            self.backend.refreshed(member)
-            self._review(member, record)
-        return record is not None
-
-    def _verdict(self, member: Member, record: Record, now: float) -> tuple[str, float]:
-        """The state that the facts give, and when they will give another."""
-        heard = member.lastHeard()
-        # Grace postpones a verdict. It never takes back one that has been given.
-        down = heard + record.ttl if member.state == DOWN else self._deadline(heard, record.ttl)
-        if now >= down:
-            forgotten = down + self.retention
-            return FORGOTTEN if member.state == DOWN and now >= forgotten else DOWN, forgotten
-        if member.session is CLOSED:
-            return STALE, down
-        if not record.stale:
-            return UP, down
-        stale = self._deadline(heard, record.stale) if member.state == UP else heard + record.stale
-        return (STALE, down) if now >= stale else (UP, stale)
-
-    def _deadline(self, heard: float, limit: float) -> float:
-        """
-        When a silence reaches `limit`. Time in which the daemon did not run is no one's silence:
-        after it, members get as long again to be heard, up to their `limit` and `LONG_TTL`.
-        """
-        timer = self.timer
-        if timer.stalledFor != self._stalledFor:
-            unused = self._graceFrom + self._grace - timer.resumedAt
-            self._grace = min(LONG_TTL, max(unused, timer.stalledFor - self._stalledFor))
-            self._graceFrom, self._stalledFor = timer.resumedAt, timer.stalledFor
-        return max(heard + limit, self._graceFrom + min(limit, self._grace))
-
-    def _watch(self, member: Member, due: float, now: float) -> None:
-        session = member.session
-        if session is not None and session.covering and member.state == UP and not member.rivals:
-            if member.timer is not None:
-                self._disarm(member)
-            limit = member.record.stale or member.record.ttl
-            if limit < session.limit:
-                session.limit = limit
-            if due < session.due:
-                self._cover(session, due, now)
-            return
-        if session is not None and member.state != UP:
-            session.covering = False  # so that its next ping has the member reviewed
-        if member.timer is None:
-            member.timer = self.timer.callLater(max(0, due - now), self._memberDue, member)
+        address = request.change.address
+        own = session.process == member.process and (
+            session.process or address is None or (address or None) == member.record.address
+        )
+        if own and not member.tied():
+            member.tieTo(session)
+            # Going on under its stored name saves writing each of its members again.
+            if (name := member.entry.session) and not session.name and name not in self._heldNames:
+                self._heldNames.add(name)
+                session.name = name
+            self._review(member, heard=name is None or name != session.name)
         else:
-            member.timer.reset(max(0, due - now))
+            record = request.change.appliedTo(self._blank._replace(ttl=member.record.ttl))
+            rivals.remember(member, session, Claim(record, session.process, -inf))
+            self._review(member)
 
-    def _disarm(self, holder: Member | Session) -> None:
-        if holder.timer is not None:
-            holder.timer.cancel()
-            holder.timer = None
+    def _heard(self, request: Heard, session: Session | None) -> None:
+        member = self._table.get(request.service, request.id)
+        if member is not None and (heard := self._now() - request.ago) > member.heard:
+            if not member.tied():
+                member.tieTo(None)
+            member.heard = max(heard, member.heard)
+            self._review(member, heard=True)
 
-    def _memberDue(self, member: Member) -> None:
-        member.timer = None
-        self._review(member)
+    def _leave(self, request: Leave, session: Session | None) -> Commit | None:
+        self._checkWritable()
+        if member := self._table.get(request.service, request.id):
+            holder, was = rivals.leaves(member, session, request.address), member.session
+            if holder is False:
+                self._review(member)
+            elif holder and rivals.promote(member, self._now() + ROUNDING, keepClaim=False):
+                self._review(member, heard=True)
+                if was is not None and was is not session and was.open:
+                    self._reviewer.dismiss(was)
+            else:
+                self._unlist(member, session)
+        return self._writer.commit()
 
-    def _cover(self, session: Session, due: float, now: float) -> None:
-        self._disarm(session)
-        session.due = due
-        session.timer = self.timer.callLater(due - now, self._sessionDue, session)
+    def _unlist(self, member: Member, sender: Session | None) -> None:
+        for session in self._reviewer.remove(member, LEFT):
+            if session is not sender:
+                self._reviewer.dismiss(session)
 
-    def _sessionDue(self, session: Session) -> None:
-        session.timer = None
-        now, due = self.now(), self._deadline(session.pinged, session.limit)
-        if due > now + _ROUNDING:
-            self._cover(session, due, now)
-        else:
-            self._uncover(session)
+    def _amended(self, request: Start | Fail | SetSchedule) -> Member:
+        self._checkWritable()
+        member = self._table.get(request.service, request.id)
+        if member is None:
+            return self._register(
+                request.service, request.id, request.change.appliedTo(self._blank)
+            )
+        member.record = request.change.appliedTo(member.record)
+        return member
 
-    def _uncover(self, session: Session) -> None:
-        self._disarm(session)
-        session.covering, session.limit, session.due = False, inf, inf
-        self._reviewSoon(session.members)
+    def _start(self, request: Start, session: Session | None) -> Commit | None:
+        member = self._amended(request)
+        downFor = member.entry.reason if member.entry.state == DOWN else None
+        member.job = jobs.started(member.job, request.grace, downFor, self._epoch())
+        return self._reported(member)
 
-    def _reviewSoon(self, members: Iterable[Member]) -> None:
-        idle = not self._queue
-        self._queue.extend(members)
-        if idle and self._queue:
-            self.cooperator.cooperate(self._reviewQueued())
+    def _fail(self, request: Fail, session: Session | None) -> Commit | None:
+        member, status = self._amended(request), request.exitStatus
+        reason = cleanReason(request.reason) or (f"exit status {status}" if status else "")
+        member.job = jobs.failed(member.job, FailedRun(self._epoch(), reason, status))
+        return self._reported(member)
 
-    def _reviewQueued(self) -> Iterator[None]:
-        queue = self._queue
-        while queue:
-            for _ in range(min(200, len(queue))):
-                self._review(queue.popleft())
-            if queue:
-                yield None
+    def _reported(self, member: Member) -> Commit | None:
+        if not member.tied():
+            member.tieTo(None)
+        member.heard = self._now()
+        self._review(member, heard=True)
+        return self._writer.commit()
+
+    def _setSchedule(self, request: SetSchedule, session: Session | None) -> Commit | None:
+        self._checkWritable()
+        known = self._table.get(request.service, request.id)
+        if known or request.schedule:
+            before = known.job if known else None
+            job = jobs.scheduled(before, request.schedule, self._epoch())
+            member = self._amended(request)
+            member.job = job
+            if before and before.due and not request.schedule and _onlyRanOnSchedule(member):
+                self._unlist(member, None)
+            else:
+                self._review(member, heard=member.entry is UNLISTED)
+        return self._writer.commit()
+
+    def _setMaintenance(self, request: SetMaintenance, session: Session | None) -> Commit | None:
+        self._checkWritable()
+        now = self._epoch()
+        until = None if request.duration is None else round(now + request.duration, 3)
+        window = Window(now, until, cleanReason(request.reason))
+        self._reviewer.maintenance.set(MaintenanceEntry(request.service, request.id, window))
+        return self._reviewCovered((request.service, request.id))
+
+    def _endMaintenance(self, request: EndMaintenance, session: Session | None) -> Commit | None:
+        self._checkWritable()
+        self._reviewer.maintenance.end((request.service, request.id))
+        return self._reviewCovered((request.service, request.id))
+
+    def _reviewCovered(self, key: WindowKey) -> Commit | None:
+        """A large service is gone through in slices, and the answer waits for the last."""
+        steps = self._reviewer.reviewCovered(key)
+        if key[1] is not None or len(self._table.services.get(key[0], ())) <= SLICE:
+            for _ in steps:
+                pass
+            return self._writer.commit()
+        answer = Commit()
+
+        def work() -> Iterator[None]:
+            yield from inSlices(steps)
+            if self._refusal:
+                answer.finish(Unavailable(self._refusal))
+            else:
+                last = self._writer.batch().stored
+                last.then(lambda: answer.finish(last.error))
+
+        self._supervisor.run("changing maintenance", work())
+        return answer
+
+    def _delivered(self, request: Delivered, session: Session | None) -> None:
+        self._reviewer.publisher.delivered(request)
+
+    def _restore(self, request: Restore, session: Session | None) -> Commit | None:
+        self._checkWritable()
+        restore(request.lines, self._reviewer, self._writer, self._view, self._now())
+        return self._writer.commit()
+
+    def _epoch(self) -> float:
+        return round(self._timer.seconds(), 3)
+
+
+def _onlyRanOnSchedule(member: Member) -> bool:
+    """With its schedule gone, a short `ttl` would have it alerted on at once."""
+    return member.record.ttl <= LONG_TTL and not member.tied()

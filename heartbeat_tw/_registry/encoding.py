@@ -35,8 +35,6 @@ KINDS: dict[type, str] = {
 _TYPES = {kind: type for type, kind in KINDS.items()}
 _NESTED = {
     "window": Window,
-    "maintenance": Window,
-    "job": Job,
     "schedule": Schedule,
     "lastFailure": FailedRun,
 }
@@ -81,27 +79,34 @@ def decodeEntry(fields: dict[str, Any]) -> Entry | None:
     """None for a kind or a state of a later release. KeyError or TypeError if it is malformed."""
     type = _TYPES.get(fields["kind"])
     if type is not MemberEntry:
-        entry: Entry | None = type and fromFields(type, fields)
+        entry: Entry | None = fromFields(type, fields) if type else None
         return entry
     get = fields.get
     if (state := _STATES.get(fields["state"])) is None:
         return None
-    window, job = get("maintenance"), get("job")
-    return MemberEntry(
+    member = MemberEntry(
         fields["service"],
         fields["id"],
         state,
         Record(get("address"), get("meta", NO_META), fields["ttl"], get("stale")),
         fields["since"],
-        get("reason"),
-        get("conflict", False),
-        window and fromFields(Window, window),
-        job and fromFields(Job, job),
-        get("alerted", False),
-        get("heard"),
-        get("session"),
-        get("process"),
+        heard=get("heard"),
+        session=get("session"),
+        process=get("process"),
     )
+    return member if fields.keys().isdisjoint(_RARE) else withRareFields(member, fields)
+
+
+def withRareFields(member: MemberEntry, fields: dict[str, Any]) -> MemberEntry:
+    window, job = fields.get("maintenance"), fields.get("job")
+    rare = (
+        fields.get("reason"),
+        fields.get("conflict", False),
+        None if window is None else fromFields(Window, window),
+        None if job is None else fromFields(Job, job),
+        fields.get("alerted", False),
+    )
+    return MemberEntry._make(member[:5] + rare + member[10:])
 
 
 def asFields(value: Any) -> dict[str, Any]:
@@ -116,5 +121,6 @@ def _plain(value: Any) -> Any:
 def fromFields(type: Any, fields: dict[str, Any]) -> Any:
     known = {name: fields[name] for name in type._fields if name in fields}
     for name in known.keys() & _NESTED.keys():
-        known[name] = known[name] and fromFields(_NESTED[name], known[name])
+        if known[name] is not None:
+            known[name] = fromFields(_NESTED[name], known[name])
     return type(**known)

@@ -81,7 +81,7 @@ class MemberEntry(NamedTuple):
 
     def fields(self) -> str:
         """The inside of the JSON object that describes it in lists, events and alerts."""
-        service, id, state, record, since, reason, conflict, window, job = self[:VISIBLE]
+        service, id, state, record, since, reason, conflict, window, job, _, _, _, _ = self
         text = (
             f'"service":{quoted(service)},"id":{quoted(id)},"state":"{state}",{record.fields()},'
             f'"conflict":{"true" if conflict else "false"},"since":{since:.3f},'

@@ -36,6 +36,7 @@ class Journal(Protocol):
 
         A lone daemon's journal may fail with `Unavailable`. It has then applied the batch all
         the same, so that verdicts go on, and stores it with the first later write that succeeds.
+        Until then it is given an empty batch each second.
         """
 
 
@@ -66,6 +67,10 @@ class Front(Protocol):
 
     @property
     def pings(self) -> int: ...
+
+    @property
+    def ready(self) -> bool:
+        """Whether it takes clients. A daemon that is cut from its leader still serves its view."""
 
     @property
     def leading(self) -> bool:

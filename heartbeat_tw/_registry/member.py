@@ -1,75 +1,85 @@
-"""A member, and the connection that it may be tied to."""
+"""The core's facts about a member. What they come to is in its `entry`."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from twisted.internet.interfaces import IDelayedCall
 
-from heartbeat_tw._wire.record import UP, Record
-
-if TYPE_CHECKING:
-    from heartbeat_tw._registry.rivals import Claim
+from heartbeat_tw._registry.entries import MemberEntry
+from heartbeat_tw._registry.session import Session
+from heartbeat_tw._wire.record import NO_META, Record
 
 LONG_TTL = 60
 """
-The longest `ttl` that simply starts afresh after a restart, and the most time that a restart or
-a stall grants. The beats of a member with a longer one are stored, so it keeps its real deadline.
+The longest `ttl` that simply starts afresh with a new core, and the most time that a new core
+grants. The beats of a member with a longer one are stored, so it keeps its real deadline.
 """
 
+UNLISTED = MemberEntry("", "", "", Record(None, NO_META, 0, None), 0)
+"""The entry of a member that has yet to be published."""
 
-class Session:
-    """One connection to the line protocol: one ping on it speaks for all of its members."""
-
-    __slots__ = (
-        *("covering", "displaced", "due", "hangUp", "limit"),
-        *("members", "number", "open", "pinged", "timer"),
-    )
-
-    def __init__(self, hangUp: Callable[[], object] = lambda: None) -> None:
-        self.hangUp = hangUp  # closes the connection, so that its client registers again
-        self.open = True
-        self.pinged = -inf
-        self.members: set[Member] = set()
-        self.displaced: set[Member] = set()  # members that someone else has since taken over
-        self.number: int | None = None  # given by a backend that has to store its pings
-
-        # While it is covering, one timer stands in for those of all its members. That timer is
-        # due `limit` after the last ping: the shortest silence that would change any of them.
-        self.covering = True
-        self.timer: IDelayedCall | None = None
-        self.limit = self.due = inf
-
-
-CLOSED = Session()
+DISCONNECTED = Session()
 """Stands for any connection that has closed: its members are stale until they are heard again."""
-CLOSED.open = CLOSED.covering = False
+DISCONNECTED.open = DISCONNECTED.covering = False
+
+
+class Claim(NamedTuple):
+    """
+    What is known of a process that uses a member's id, and does not hold it. See rivals.py.
+
+    @ivar returns: How often one of the two has spoken again after the other took over.
+    """
+
+    record: Record
+    process: str | None
+    heard: float
+    returns: int = 0
+    refused: bool = False
+
+    def expiry(self) -> float:
+        return self.heard + (self.record.stale or self.record.ttl)
 
 
 class Member:
-    """Times are on the wheel's monotonic timeline."""
+    """
+    Times are on the wheel's monotonic timeline.
+
+    @ivar entry: As it was last published.
+    @ivar heard: Its own last beat; see `lastHeard`.
+    @ivar handedOver: When this core took it over, and began to give it time to be heard.
+    @ivar carried: How long earlier cores ran without hearing it, if that is being counted.
+    @ivar changedIn: The number of the batch with the latest change to its record.
+    @ivar writtenIn: The number of the batch with its latest entry.
+    """
 
     __slots__ = (
-        *("conflict", "heard", "id", "record", "rivals"),
-        *("service", "session", "state", "timer"),
+        *("carried", "changedIn", "entry", "handedOver", "heard", "id", "job", "process"),
+        *("record", "rivals", "service", "session", "timer", "writtenIn"),
     )
 
-    def __init__(self, service: str, id: str, record: Record, heard: float, state: str = UP):
+    def __init__(
+        self, service: str, id: str, record: Record, heard: float, entry: MemberEntry = UNLISTED
+    ) -> None:
         self.service = service
         self.id = id
         self.record = record
-        self.state = state
-        self.conflict = False
-        self.heard = heard  # its own last beat; see lastHeard
+        self.heard = heard
+        self.entry = entry
+        self.job = entry.job
+        self.process = entry.process
+        self.handedOver = -inf
+        self.carried: float | None = None
         self.session: Session | None = None
         self.timer: IDelayedCall | None = None
         self.rivals: dict[Session | str, Claim] | None = None
+        self.changedIn = self.writtenIn = 0
 
     def lastHeard(self) -> float:
         session = self.session
         return self.heard if session is None or session.pinged < self.heard else session.pinged
+
+    def beatsAreStored(self) -> bool:
+        return self.record.ttl > LONG_TTL or self.job is not None
 
     def tied(self) -> bool:
         return self.session is not None and self.session.open
@@ -77,7 +87,7 @@ class Member:
     def tieTo(self, session: Session | None) -> None:
         if self.session is not None:
             self.heard = self.lastHeard()
-            self.session.members.discard(self)
+            self.session.members.pop(self, None)
         self.session = session
         if session is not None and session.open:
-            session.members.add(self)
+            session.members[self] = None

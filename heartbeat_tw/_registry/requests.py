@@ -1,4 +1,4 @@
-"""Every change that can be asked of the registry, as a value that one daemon can pass to another."""
+"""Every change that can be asked of the registry, as a value that can be passed between daemons."""
 
 from typing import Any, NamedTuple, get_args
 

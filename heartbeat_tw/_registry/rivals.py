@@ -1,92 +1,131 @@
 """
 Two processes under one id.
 
-A voice is a connection or, over HTTP, an address. The newest voice takes the member, since that
-is what a reconnect or a move looks like, and the voice it displaced is remembered as a claim.
-Only when a displaced voice speaks again is there a conflict. From then on the record stays with
-its holder for as long as the holder is up.
+A sender is a connection or, over HTTP, an address. The newest sender takes the member, since that
+is what a reconnect or a move looks like, and the one that it displaced is remembered as a claim.
+When a displaced sender speaks again there is a conflict. Once it is plain that both are alive, the
+record stays with its holder for as long as that is up and keeps pace with the other.
 """
 
-from dataclasses import dataclass
 from math import inf
 
-from heartbeat_tw._registry.member import Member, Session
-from heartbeat_tw._wire.record import UP, Record
+from heartbeat_tw._registry.member import Claim, Member
+from heartbeat_tw._registry.session import Session
+from heartbeat_tw._wire.record import Change, Record
 
 MAX_RIVALS = 8
+SETTLED = 2
+"""The returns after which the holder keeps the member. A move, undone and redone, has as many."""
 
 
-@dataclass(slots=True)
-class Claim:
-    record: Record
-    heard: float
-    contested: bool
-
-    def expiry(self) -> float:
-        return self.heard + (self.record.stale or self.record.ttl)
+def recordAfter(member: Member, session: Session | None, change: Change, blank: Record) -> Record:
+    """A process that has named itself inherits nothing from another."""
+    if session is None or session.process is None or session.process == member.process:
+        return change.appliedTo(member.record)
+    claim = member.rivals.get(session) if member.rivals else None
+    return change.appliedTo(claim.record if claim else blank)
 
 
-def takes(member: Member, session: Session | None, record: Record, now: float) -> bool:
+def takes(member: Member, session: Session | None, record: Record, alive: bool, now: float) -> bool:
     """Whether a beat gets to set the record. If it does not, it is kept as a claim."""
-    holder = member.session if member.tied() else member.record.address
-    voice = session or record.address
+    tied = member.tied()
+    holder = member.session if tied else member.record.address
+    sender = session or record.address
     moved = member.record.address not in (None, record.address)
-    if not holder or not voice or voice is holder or not (moved or (session and member.tied())):
-        return True
-
-    earlier = drop(member, voice)
-    returning = earlier is not None and earlier.expiry() > now
-    if earlier and returning and earlier.contested and member.state == UP:
-        _remember(member, voice, Claim(record, now, True))
-        return False
-    _remember(member, holder, Claim(member.record, member.lastHeard(), returning))
-    member.tieTo(None)
+    if holder and sender and sender is not holder and (moved or (session and tied)):
+        earlier, heard = drop(member, sender), member.lastHeard()
+        if earlier is None or earlier.expiry() <= now:
+            returns = 0
+        else:
+            returns = earlier.returns + 1
+            outpaced = earlier.refused and earlier.heard > heard
+            if returns > SETTLED and alive and not outpaced:
+                process = session.process if session else None
+                remember(member, sender, Claim(record, process, now, returns, refused=True))
+                return False
+        remember(member, holder, Claim(member.record, member.process, heard, returns))
+        member.tieTo(None)
+        member.process = None
+    if session is not None:
+        drop(member, session)
+        member.tieTo(session)
+        member.process = session.process
+    elif not member.tied():
+        member.tieTo(None)
     return True
 
 
 def pinged(member: Member, session: Session) -> None:
     assert member.rivals is not None
     claim = member.rivals[session]
-    claim.heard, claim.contested = session.pinged, True
+    member.rivals[session] = claim._replace(heard=session.pinged, returns=SETTLED, refused=False)
 
 
-def drop(member: Member, voice: Session | str) -> Claim | None:
-    if isinstance(voice, Session):
-        voice.displaced.discard(member)
-    return member.rivals.pop(voice, None) if member.rivals else None
+def leaves(member: Member, session: Session | None, address: str | None) -> bool | None:
+    """
+    Withdraw the claims of whoever sends a leave, and say whether that is the holder.
+
+    None if that cannot be told, as with an operator's leave.
+    """
+    process = session.process if session else None
+    own = [
+        sender
+        for sender, claim in (member.rivals or {}).items()
+        if sender is session
+        or (process and claim.process == process)
+        or (address and claim.record.address == address)
+    ]
+    for sender in own:
+        drop(member, sender)
+    if session is not None and session is member.session:
+        return True
+    if process:
+        return process == member.process
+    if address and member.record.address:
+        return address == member.record.address
+    return False if own else None
 
 
 def contested(member: Member, now: float) -> tuple[bool, float]:
     """Forget the claims that are over. Whether there is a conflict, and when to ask again."""
     conflict, due = False, inf
-    for voice, claim in list((member.rivals or {}).items()):
+    for sender, claim in list((member.rivals or {}).items()):
         # An open connection keeps its claim however silent it is: its next ping renews it.
-        if not (voice.open if isinstance(voice, Session) else claim.expiry() > now):
-            drop(member, voice)
-        elif claim.expiry() > now and (claim.contested or isinstance(voice, str)):
-            conflict, due = conflict or claim.contested, min(due, claim.expiry())
+        if not (sender.open if isinstance(sender, Session) else claim.expiry() > now):
+            drop(member, sender)
+        elif claim.expiry() > now and (claim.returns or isinstance(sender, str)):
+            another = claim.process is None or claim.process != member.process
+            conflict = conflict or (claim.returns > 0 and another)
+            due = min(due, claim.expiry())
     member.rivals = member.rivals or None
     return conflict, due
 
 
-def promote(member: Member, now: float, keepClaim: bool) -> Record | None:
-    """Hand the member to a rival that is known to be alive, if any, and give that one's record."""
+def promote(member: Member, now: float, keepClaim: bool) -> bool:
+    """Hand the member to a rival that is known to be alive, if there is one."""
     contested(member, now)
-    for voice, claim in (member.rivals or {}).items():
-        if claim.contested and claim.expiry() > now:
-            drop(member, voice)
+    for sender, claim in (member.rivals or {}).items():
+        if claim.returns and claim.expiry() > now:
+            drop(member, sender)
             if keepClaim and member.session and member.session.open:
-                _remember(member, member.session, Claim(member.record, member.lastHeard(), False))
-            member.tieTo(voice if isinstance(voice, Session) else None)
-            member.heard = claim.heard
-            return claim.record
-    return None
+                own = Claim(member.record, member.process, member.lastHeard())
+                remember(member, member.session, own)
+            member.tieTo(sender if isinstance(sender, Session) else None)
+            member.record, member.process, member.heard = claim.record, claim.process, claim.heard
+            return True
+    return False
 
 
-def _remember(member: Member, voice: Session | str, claim: Claim) -> None:
+def remember(member: Member, sender: Session | str, claim: Claim) -> None:
     rivals = member.rivals = member.rivals or {}
-    if len(rivals) >= MAX_RIVALS:
+    if len(rivals) >= MAX_RIVALS and sender not in rivals:
         drop(member, next(iter(rivals)))
-    rivals[voice] = claim
-    if isinstance(voice, Session):
-        voice.displaced.add(member)
+    rivals[sender] = claim
+    if isinstance(sender, Session):
+        sender.displaced[member] = None
+
+
+def drop(member: Member, sender: Session | str) -> Claim | None:
+    if isinstance(sender, Session):
+        sender.displaced.pop(member, None)
+    return member.rivals.pop(sender, None) if member.rivals else None

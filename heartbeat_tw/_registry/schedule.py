@@ -54,7 +54,9 @@ def _nextRun(cron: str, tz: str, after: int) -> float | None:
     from cronsim import CronSim, CronSimError
 
     try:
-        runs = CronSim(_SHORTHANDS.get(cron.lower(), cron), datetime.fromtimestamp(after, _zone(tz)))
+        runs = CronSim(
+            _SHORTHANDS.get(cron.lower(), cron), datetime.fromtimestamp(after, _zone(tz))
+        )
     except CronSimError as error:
         raise BadInput(f"cron {shown(cron)} is not valid: {str(error).lower()}") from None
     # In the second pass of an hour that is repeated, cronsim offers the run of the first pass.

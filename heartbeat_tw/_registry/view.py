@@ -95,7 +95,13 @@ class View:
         for service in self.roster.services.values():
             entries += service.members.values()
         outbox = self.outbox
-        for part in self.sessions, self.unheard, self.history.outages, outbox.alerts, outbox.cursors:
+        for part in (
+            self.sessions,
+            self.unheard,
+            self.history.outages,
+            outbox.alerts,
+            outbox.cursors,
+        ):
             entries += part.values()
         return entries
 

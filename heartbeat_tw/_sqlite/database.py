@@ -1,144 +1,160 @@
 """
 The SQLite file.
 
-Rows arrive as JSON arrays, a thousand to a statement. A statement for each row would give up
-the interpreter lock for each, and then wait for a busy reactor thread to hand it back.
+Rows are written up to a thousand to a statement. A statement for each row would give up the
+interpreter lock for each, and then wait for a busy reactor thread to hand it back.
 """
 
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import closing
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
-from heartbeat_tw._registry.backend import CannotStart
+from heartbeat_tw._registry.entries import Entry
+from heartbeat_tw._registry.errors import CannotStart
+from heartbeat_tw._sqlite import migrations
+from heartbeat_tw._sqlite.rows import MEMBER_COLUMNS, TABLES, Changes, Row, entriesIn, membersIn
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"hbtw", "big")
 
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE members (
-    service TEXT NOT NULL,
-    id TEXT NOT NULL,
-    address TEXT,
-    meta TEXT NOT NULL,
-    ttl NUMERIC NOT NULL CHECK (ttl > 0),
-    stale NUMERIC,
-    state TEXT NOT NULL CHECK (state = 'up' OR state = 'stale' OR state = 'down'),
-    heard REAL,      -- epoch seconds; NULL: its ttl starts afresh with the daemon
-    session INTEGER, -- pings on this connection count as hearing it too
-    PRIMARY KEY (service, id)
-) WITHOUT ROWID;
-CREATE TABLE sessions (number INTEGER PRIMARY KEY, pinged REAL NOT NULL);
-CREATE TABLE alerts (number INTEGER PRIMARY KEY, body TEXT NOT NULL);
-CREATE TABLE hooks (hook TEXT PRIMARY KEY, delivered INTEGER NOT NULL);
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
-
-_FORGET_SESSIONS = """
-BEGIN;
-UPDATE members SET
-    heard = max(heard, coalesce((SELECT pinged FROM sessions WHERE number = session), heard)),
-    session = NULL
-WHERE session IS NOT NULL;
-DELETE FROM sessions;
-COMMIT;
-"""
-
-
-def _rows(width: int) -> str:
-    columns = ", ".join(f"json_extract(value, '$[{n}]')" for n in range(width))
-    return f"SELECT {columns} FROM json_each(?)"
-
-
-@dataclass
-class Batch:
-    """One transaction. Each string is a JSON array of rows, or of keys to remove."""
-
-    removed: list[str] = field(default_factory=list)
-    members: list[str] = field(default_factory=list)
-    closed: list[str] = field(default_factory=list)
-    sessions: list[str] = field(default_factory=list)
-    alerts: list[str] = field(default_factory=list)
-    cursors: dict[str, int] = field(default_factory=dict)
+_MOST_ROWS = 1024
 
 
 class Database:
     """Used by one thread at a time. Holds the file's lock from opening to `close`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, now: float) -> None:
         self._path = path
         try:
+            self._inspect()
             self._db = sqlite3.connect(
                 path, timeout=0, isolation_level=None, check_same_thread=False
             )
-        except sqlite3.Error as error:
-            raise self._refusal(f"cannot be opened ({error})") from None
+        except (sqlite3.Error, OSError) as error:
+            raise self._refusalFor(error) from None
         try:
-            self._prepare()
-        except CannotStart:
+            self._prepare(now)
+        except BaseException as error:
             self.close()
+            if isinstance(error, sqlite3.Error):
+                raise self._refusalFor(error) from None
             raise
-        except sqlite3.Error as error:
-            self.close()
-            if "locked" in str(error):
-                raise self._refusal("is in use by another process") from None
-            if type(error) is sqlite3.DatabaseError:
-                raise self._refusal(f"is corrupt ({error})") from None
-            raise self._refusal(f"cannot be used ({error})") from None
 
     def _refusal(self, cause: str) -> CannotStart:
         return CannotStart(f"the state file {cause}: {self._path}")
 
-    def _prepare(self) -> None:
-        def ask(question: str) -> Any:
-            return self._db.execute(question).fetchone()[0]
+    def _refusalFor(self, error: Exception) -> CannotStart:
+        if "locked" in str(error):
+            return self._refusal("is in use by another process")
+        if type(error) is sqlite3.DatabaseError:
+            return self._refusal(f"is corrupt ({error})")
+        return self._refusal(f"cannot be opened ({error})")
 
-        # Nothing is written until the file is known to be empty, or ours and sound.
-        ask("PRAGMA locking_mode = EXCLUSIVE")
-        empty = not ask("SELECT count(*) FROM sqlite_master")
-        if ask("PRAGMA application_id") not in (APPLICATION_ID, 0 if empty else None):
+    def _inspect(self) -> None:
+        """
+        Closing a connection that may write moves a WAL into its file. So a file that has one is
+        first read by a connection that cannot write, and with no lock, which makes no -shm file.
+        """
+        path = Path(self._path).resolve()
+        if path.is_file() and Path(f"{path}-wal").is_file():
+            uri = f"{path.as_uri()}?mode=ro&vfs=unix-none"
+            with closing(sqlite3.connect(uri, uri=True)) as db:
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")
+                self._formatOf(db)
+
+    def _formatOf(self, db: sqlite3.Connection) -> int:
+        """0 for an empty file."""
+        empty = not _ask(db, "SELECT count(*) FROM sqlite_master")
+        if _ask(db, "PRAGMA application_id") not in (APPLICATION_ID, 0 if empty else None):
             raise self._refusal("belongs to another program")
-        if (version := ask("PRAGMA user_version")) > FORMAT:
+        version: int = _ask(db, "PRAGMA user_version")
+        if version > FORMAT:
             raise self._refusal(f"is newer (format {version}) than this release (format {FORMAT})")
-        if (verdict := ask("PRAGMA quick_check(1)")) != "ok":
+        return 0 if empty else version
+
+    def _prepare(self, now: float) -> None:
+        # Nothing is written until the file is known to be empty, or ours and sound.
+        db = self._db
+        _ask(db, "PRAGMA locking_mode = EXCLUSIVE")
+        version = self._formatOf(db)
+        if (verdict := _ask(db, "PRAGMA quick_check(1)")) != "ok":
             raise self._refusal(f"is corrupt ({' '.join(verdict.split())})")
-        ask("PRAGMA journal_mode = WAL")
-        self._db.executescript(
+        _ask(db, "PRAGMA journal_mode = WAL")
+        db.executescript(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;"
             "PRAGMA journal_size_limit = 16000000; PRAGMA temp_store = MEMORY;"
         )
-        self._db.executescript(_SCHEMA if empty else _FORGET_SESSIONS)
+        with db:
+            db.execute("BEGIN EXCLUSIVE")
+            if version < FORMAT:
+                self._upgrade(version, now)
 
-    def members(self) -> Iterator[Any]:
-        return self._db.execute(
-            "SELECT service, id, address, meta, ttl, stale, state, heard FROM members"
-        )
+    def _upgrade(self, version: int, now: float) -> None:
+        db = self._db
+        if version == 1:
+            migrations.setAsideFormat1(db)
+        for table in TABLES:
+            db.execute(table)
+        if version == 1:
+            former = migrations.entriesOfFormat1(db, now)
+            while some := list(islice(former, _MOST_ROWS)):
+                (changes := Changes()).put(some)
+                self._change(changes)
+            migrations.dropFormat1(db)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {FORMAT}")
 
-    def alerts(self) -> list[tuple[int, str]]:
-        return self._db.execute("SELECT number, body FROM alerts ORDER BY number").fetchall()
+    def entries(self) -> Iterator[Entry]:
+        """In an order that `View.load` takes."""
+        try:
+            yield from membersIn(
+                self._db.execute(f"SELECT {','.join(MEMBER_COLUMNS)} FROM members")
+            )
+            bodies = self._db.execute("SELECT body FROM entries ORDER BY kind, key")
+            yield from entriesIn(body for (body,) in bodies)
+        except (sqlite3.Error, ValueError, TypeError, LookupError) as error:
+            raise self._refusal(f"is corrupt ({error})") from None
 
-    def cursors(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT hook, delivered FROM hooks"))
+    def write(self, changes: Changes) -> None:
+        with self._db:
+            self._db.execute("BEGIN")
+            self._change(changes)
 
-    def write(self, batch: Batch) -> None:
-        with self._db as db:
-            db.execute("BEGIN")
-            # Removals come first: a member may have left and registered again.
-            for statement, chunks in (
-                (f"DELETE FROM members WHERE (service, id) IN ({_rows(2)})", batch.removed),
-                (f"REPLACE INTO members {_rows(9)}", batch.members),
-                (f"DELETE FROM sessions WHERE number IN ({_rows(1)})", batch.closed),
-                (f"REPLACE INTO sessions {_rows(2)}", batch.sessions),
-                (f"REPLACE INTO alerts {_rows(2)}", batch.alerts),
-            ):
-                for chunk in chunks:
-                    db.execute(statement, [chunk])
-            if batch.cursors:
-                db.executemany("REPLACE INTO hooks VALUES (?, ?)", batch.cursors.items())
-                db.execute("DELETE FROM alerts WHERE number <= ?", [min(batch.cursors.values())])
+    def _change(self, changes: Changes) -> None:
+        for table, columns, rows in (
+            ("members", MEMBER_COLUMNS, changes.members),
+            ("entries", ("kind", "key", "body"), changes.entries),
+        ):
+            kept = [row for row in rows.values() if row is not None]
+            self._execute(f"REPLACE INTO {table} ({','.join(columns)}) VALUES {{}}", kept)
+            if len(kept) < len(rows):
+                key = f"({columns[0]},{columns[1]})"
+                self._execute(
+                    f"DELETE FROM {table} WHERE {key} IN (SELECT * FROM (VALUES {{}}))",
+                    [key for key, row in rows.items() if row is None],
+                )
+
+    def _execute(self, statement: str, rows: list[Row]) -> None:
+        """Each statement takes a power of two of rows, so that few have to be compiled."""
+        done = 0
+        while left := len(rows) - done:
+            count = min(_MOST_ROWS, 1 << left.bit_length() - 1)
+            values = list(chain.from_iterable(rows[done : done + count]))
+            self._db.execute(_withPlaces(statement, len(rows[0]), count), values)
+            done += count
 
     def close(self) -> None:
         self._db.close()
+
+
+@lru_cache(None)
+def _withPlaces(statement: str, width: int, count: int) -> str:
+    return statement.format(",".join([f"({','.join('?' * width)})"] * count))
+
+
+def _ask(db: sqlite3.Connection, question: str) -> Any:
+    return db.execute(question).fetchone()[0]

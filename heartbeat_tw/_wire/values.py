@@ -71,6 +71,18 @@ def splitAddress(address: str) -> tuple[str, int]:
     return match[1], port
 
 
+def tokensIn(text: str) -> list[str]:
+    """
+    Those of a token file: one a line, where a line that starts with # is a comment.
+
+    A file's only line is a token even so, unless white space follows the #.
+    """
+    lines = list(filter(None, [line.lstrip("\ufeff").strip() for line in text.splitlines()]))
+    if len(lines) == 1 and not re.match(r"#(\s|$)", lines[0]):
+        return [checkToken(lines[0])]
+    return [checkToken(line) for line in lines if not line.startswith("#")]
+
+
 def checkToken(token: str) -> str:
     """`token` without the white space around it, if it can travel in a line and a header."""
     token = token.strip()

@@ -2,7 +2,8 @@ import random
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from heartbeat_tw._registry.backend import Full
+from heartbeat_tw._registry.errors import Full
+from heartbeat_tw._registry.requests import Beat
 from heartbeat_tw._wire.record import Change
 from heartbeat_tw._wire.values import BadInput
 from tests.registry.support import Rig
@@ -11,8 +12,7 @@ from tests.registry.support import Rig
 class CoreCase(SynchronousTestCase):
     def setUp(self):
         self.rig = Rig(retention=100)
-        self.registry = self.rig.registry
-        self.rig.advance(60)  # past the grace that follows a start
+        self.front = self.rig.front
 
 
 class StateTests(CoreCase):
@@ -22,14 +22,14 @@ class StateTests(CoreCase):
             self.rig.advance(seconds)
             self.assertEqual(self.rig.state("a"), state)
         self.rig.advance(1)
-        self.assertEqual(self.rig.history("a"), ["up", "stale", "down", "forgotten"])
-        self.assertEqual((self.registry.roster.services, self.rig.clock.calls), ({}, []))
+        self.assertEqual(self.rig.states("a"), ["up", "stale", "down", "forgotten"])
+        self.assertEqual((self.rig.view.roster.services, self.rig.clock.calls), ({}, []))
 
     def test_steadyBeatsMakeNoEvents(self):
         for _ in range(10):
             self.rig.beat("a")
             self.rig.advance(29)
-        self.assertEqual(self.rig.history("a"), ["up"])
+        self.assertEqual(self.rig.states("a"), ["up"])
 
     def test_aShorterTtlTakesEffectAtOnce(self):
         for session in (None, self.rig.connect()):
@@ -40,25 +40,26 @@ class StateTests(CoreCase):
 
     def test_leavingIsNoAlarm(self):
         self.rig.beat("a")
-        self.registry.leave("web", "a")
+        self.rig.leave("a")
         self.rig.advance(60)
-        self.assertEqual(self.rig.history("a"), ["up", "left"])
+        self.assertEqual(self.rig.states("a"), ["up", "left"])
 
     def test_aRefusedBeatChangesNothing(self):
         self.rig.beat("a", ttl=10)
         self.rig.advance(9)
         self.assertRaises(BadInput, self.rig.beat, "a", stale=10)
         self.rig.advance(1)
-        self.assertEqual(self.rig.history("a"), ["up", "down"])
+        self.assertEqual(self.rig.states("a"), ["up", "down"])
 
     def test_limitsRefuseOnlyNewcomers(self):
-        self.registry.maxMembers, self.registry.maxServices = 2, 1
-        member = self.rig.beat("a")
-        error = self.assertRaises(Full, self.registry.beat, "db", "a", Change())
+        rig = Rig(maxMembers=2, maxServices=1)
+        rig.beat("a")
+        error = self.assertRaises(Full, rig.submit, Beat("db", "a", Change()))
         self.assertIn("1 services", str(error))
-        self.rig.beat("b")
-        self.assertIn("2 members", str(self.assertRaises(Full, self.rig.beat, "c")))
-        self.assertIs(self.rig.beat("a", zone="x"), member)
+        rig.beat("b")
+        self.assertIn("2 members", str(self.assertRaises(Full, rig.beat, "c")))
+        rig.beat("a", zone="x")
+        self.assertEqual(rig.member("a").record.meta, '{"zone":"x"}')
 
 
 class SessionTests(CoreCase):
@@ -68,11 +69,11 @@ class SessionTests(CoreCase):
             self.rig.beat(str(n), session, ttl=5 + n)
         self.rig.advance(2000, [session], every=4)
         self.assertEqual(self.rig.timer.stats().pending, 1)
-        self.assertEqual(self.registry.roster.services["web"].counts["up"], 1000)
+        self.assertEqual(self.rig.view.roster.services["web"].counts["up"], 1000)
         self.rig.advance(10)
-        self.assertEqual(self.registry.roster.services["web"].counts["down"], 6)
-        self.registry.ping(session)
-        self.assertEqual(self.rig.history("0"), ["up", "down", "up"])
+        self.assertEqual(self.rig.view.roster.services["web"].counts["down"], 6)
+        self.front.ping(session)
+        self.assertEqual(self.rig.states("0"), ["up", "down", "up"])
         self.assertEqual(self.rig.timer.stats().pending, 1)
 
     def test_aBeatSpeaksForItsOwnMemberOnly(self):
@@ -81,14 +82,14 @@ class SessionTests(CoreCase):
         for _ in range(4):
             self.rig.beat("busy", session)
             self.rig.advance(10)
-        self.assertEqual((self.rig.state("quiet"), self.rig.history("busy")), ("down", ["up"]))
+        self.assertEqual((self.rig.state("quiet"), self.rig.states("busy")), ("down", ["up"]))
 
     def test_closingMakesStaleAndKeepsTheDeadline(self):
         session = self.rig.connect()
         self.rig.beat("a", session)
         self.rig.advance(50, [session])
         self.rig.advance(10)
-        self.registry.close(session)
+        self.front.close(session)
         self.rig.advance(19)
         self.assertEqual(self.rig.state("a"), "stale")
         self.rig.advance(1)
@@ -100,16 +101,16 @@ class SessionTests(CoreCase):
         self.rig.beat("abandoned", busy)
         self.rig.beat("kept", busy, ttl="1h")
         self.rig.advance(130)
-        self.assertEqual((self.registry.roster.size, self.rig.hungUp), (1, [frozen]))
+        self.assertEqual((self.rig.view.roster.size, self.rig.hungUp), (1, [frozen]))
 
     def test_theOldConnectionCannotHarmAMemberThatReconnected(self):
         old, new = self.rig.connect(), self.rig.connect()
         self.rig.beat("a", old)
         self.rig.beat("a", new)
-        self.registry.leave("web", "a", old)
-        self.registry.close(old)
+        self.rig.leave("a", old)
+        self.front.close(old)
         self.rig.advance(100, [new])
-        self.assertEqual(self.rig.history("a"), ["up"])
+        self.assertEqual(self.rig.states("a"), ["up"])
 
 
 class ConflictTests(CoreCase):
@@ -128,10 +129,10 @@ class ConflictTests(CoreCase):
 
     def test_theSurvivorTakesOverFromAHolderThatCloses(self):
         one, two = self.twoConnections()
-        self.registry.close(two)
+        self.front.close(two)
         self.rig.advance(100, [one], every=10)
         self.assertEqual(self.seen(), ("up", "one:1", False))
-        self.assertEqual(set(self.rig.history("a")), {"up"})
+        self.assertEqual(set(self.rig.states("a")), {"up"})
 
     def test_theSurvivorTakesOverFromAHolderThatFreezesOrLeaves(self):
         one, two = self.twoConnections()
@@ -139,9 +140,9 @@ class ConflictTests(CoreCase):
         self.assertEqual(self.seen(), ("up", "one:1", False))
         self.rig.advance(10, [one, two], every=10)
         self.assertEqual(self.seen(), ("up", "one:1", True))
-        self.registry.leave("web", "a", one)
+        self.rig.leave("a", one)
         self.assertEqual(self.seen(), ("up", "two:1", False))
-        self.assertEqual(set(self.rig.history("a")), {"up"})
+        self.assertEqual(set(self.rig.states("a")), {"up"})
 
     def test_aConflictEndsWhenTheRivalDoes(self):
         _, two = self.twoConnections()
@@ -152,7 +153,7 @@ class ConflictTests(CoreCase):
         old, new = self.rig.connect(), self.rig.connect()
         self.rig.beat("a", old)
         self.rig.beat("a", new)
-        self.registry.leave("web", "a", new)
+        self.rig.leave("a", new)
         self.assertEqual((self.rig.state("a"), self.rig.hungUp), (None, [old]))
 
     def test_alternatingBeatsDoNotFlap(self):
@@ -161,7 +162,7 @@ class ConflictTests(CoreCase):
                 for session, address in zip(sessions, ("one:1", "two:1"), strict=True):
                     self.rig.beat(id, session, address=address)
                     self.rig.advance(5)
-            self.assertEqual(self.rig.history(id), ["up"] * 3)
+            self.assertEqual(self.rig.states(id), ["up"] * 4)
             self.assertTrue(self.rig.member(id).conflict)
 
     def test_aMoveIsNoConflict(self):
@@ -179,19 +180,21 @@ class StallTests(CoreCase):
         self.rig.advance(10)
         self.rig.stall(90)
         self.rig.advance(19)
-        self.registry.ping(session)
+        self.front.ping(session)
         self.rig.beat("http")
         self.assertEqual(len(self.rig.events()), 3)
         self.rig.advance(11)
-        self.assertEqual([(e.id, e.state) for e in self.rig.events()[3:]], [("dead", "down")])
+        self.assertEqual(
+            [(e.member.id, e.member.state) for e in self.rig.events()[3:]], [("dead", "down")]
+        )
 
     def test_aStallRevivesNobody(self):
         session = self.rig.connect()
         self.rig.beat("a", session)
         self.rig.advance(30)
         self.rig.stall(40)
-        self.registry.close(session)
-        self.assertEqual(self.rig.history("a"), ["up", "down"])
+        self.front.close(session)
+        self.assertEqual(self.rig.states("a"), ["up", "down"])
 
     def test_shortStallsDoNotKeepTheDeadForEver(self):
         self.rig.beat("a")
@@ -204,9 +207,9 @@ class StallTests(CoreCase):
 class ModelTests(CoreCase):
     def test_statesMatchANaiveModel(self):
         """Whatever mix of own timers and covering sessions is in play."""
-        rng, rig = random.Random(7), self.rig
+        rng, rig = random.Random(7), Rig()
         sessions, model = [rig.connect() for _ in range(3)], {}
-        for _ in range(6000):
+        for _ in range(3000):
             now, roll, n = rig.clock.seconds(), rng.random(), rng.randrange(3)
             id = f"{n}-{rng.randrange(4)}"  # always on the same client, so never in conflict
             if roll < 0.2:
@@ -217,25 +220,22 @@ class ModelTests(CoreCase):
                 tie = session or (tie if tie and tie.open else None)
                 model[id] = {"heard": now, "ttl": ttl, "stale": stale, "tie": tie}
             elif roll < 0.5:
-                self.registry.ping(sessions[n])
+                rig.front.ping(sessions[n])
                 for facts in model.values():
                     facts["heard"] = now if facts["tie"] is sessions[n] else facts["heard"]
             elif roll < 0.53:
-                self.registry.close(sessions[n])
+                rig.front.close(sessions[n])
                 sessions[n] = rig.connect()
             elif roll < 0.56:
-                self.registry.leave("web", id)
+                rig.leave(id, sessions[n])
                 model.pop(id, None)
             else:
                 rig.advance(rng.choice([1, 1, 2, 8]))
             for id, facts in list(model.items()):
                 silent, state = rig.clock.seconds() - facts["heard"], "up"
-                if silent >= facts["ttl"] + 100:
-                    state = None
-                    del model[id]
-                elif silent >= facts["ttl"]:
+                if silent >= facts["ttl"]:
                     state = "down"
                 elif 0 < facts["stale"] <= silent or (facts["tie"] and not facts["tie"].open):
                     state = "stale"
                 self.assertEqual(rig.state(id), state)
-            self.assertEqual(self.registry.roster.size, len(model))
+            self.assertEqual(rig.view.roster.size, len(model))

@@ -1,0 +1,96 @@
+"""
+The only rule for deadlines: what state a member's facts give, and when they will give another.
+
+- The daemon's own stalls are allowed for by the timer's account of them.
+- A core gives a member that it takes over time to be heard: its limit, up to `LONG_TTL`. Over
+  a series of cores that never hear it, it gets that twice at most, so that a verdict does come.
+- Either allowance postpones a verdict. Neither takes back one that has been given.
+"""
+
+from math import inf
+
+from heartbeat_tw._registry.entries import CLOSED, HUNG, MISSED, SILENT
+from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Member
+from heartbeat_tw._registry.schedule import DEFAULT_GRACE
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import DOWN, FORGOTTEN, STALE, UP
+
+DEFAULT_RETENTION = 86400
+NEVER_FORGOTTEN_OVER = 3600
+"""By default. A nightly job that was erased would look healthy, and lose its `ttl`."""
+
+ROUNDING = 1e-6
+
+Verdict = tuple[str, str | None, float]
+"""A state, the reason if that is not up, and the monotonic time at which to ask again."""
+
+
+class Expiry:
+    def __init__(self, timer: HashedWheelTimer, retention: float | None) -> None:
+        self._timer = timer
+        self._retention = retention
+        self.deadlineFor = timer.deadlineFor
+
+    def verdict(self, member: Member, now: float) -> Verdict:
+        now += ROUNDING
+        if member.job is not None and member.job.unresolved:
+            return self._whileDown(member, member.job.unresolved, now)
+        entry = member.entry
+        since, limit, reason = self.awaited(member)
+        down = since + limit if entry.state == DOWN else self._deadline(member, since, limit)
+        if now >= down:
+            return self._whileDown(member, reason, now)
+        if member.session is DISCONNECTED:
+            return STALE, CLOSED, down
+        limit = member.record.stale or 0
+        if not limit or reason != SILENT:
+            return UP, None, down
+        stale = since + limit if entry.reason == SILENT else self._deadline(member, since, limit)
+        return (STALE, SILENT, down) if now >= stale else (UP, None, stale)
+
+    def awaited(self, member: Member) -> tuple[float, float, str]:
+        """Since when something is awaited of it, for how long, and the reason if it never comes."""
+        job, ttl = member.job, member.record.ttl
+        if job is not None:
+            grace = job.schedule.grace if job.schedule else min(ttl, DEFAULT_GRACE)
+            if job.started is not None:
+                return self.momentOf(job.started), grace, HUNG
+            if job.due is not None:
+                return self.momentOf(job.due), grace, MISSED
+        return member.lastHeard(), ttl, SILENT
+
+    def allowance(self, member: Member) -> float:
+        """The time that a new core gives it, or 0 if its own deadline is later than that."""
+        since, limit, _ = self.awaited(member)
+        allowance = min(limit, LONG_TTL)
+        return allowance if since + limit < member.handedOver + allowance else 0
+
+    def _deadline(self, member: Member, since: float, limit: float) -> float:
+        deadline = self.deadlineFor(since, limit)
+        if member.handedOver <= since:
+            return deadline
+        allowance = min(limit, LONG_TTL)
+        left = max(0, min(allowance, 2 * allowance - (member.carried or 0)))
+        return max(deadline, self.deadlineFor(member.handedOver, left))
+
+    def _whileDown(self, member: Member, reason: str, now: float) -> Verdict:
+        entry, retention = member.entry, self._retentionOf(member)
+        if entry.state != DOWN:
+            return DOWN, reason, now - ROUNDING + retention
+        forgotten = max(self.momentOf(entry.since), member.lastHeard()) + retention
+        # `since` is stored to the millisecond.
+        return FORGOTTEN if now + 0.001 >= forgotten else DOWN, reason, forgotten
+
+    def _retentionOf(self, member: Member) -> float:
+        if member.job is not None and member.job.due is not None:
+            return inf
+        if self._retention is not None:
+            return self._retention
+        return inf if member.record.ttl > NEVER_FORGOTTEN_OVER else DEFAULT_RETENTION
+
+    def epochOf(self, moment: float) -> float:
+        """To the millisecond, as times are stored."""
+        return round(moment + self._timer.seconds() - self._timer.monotonic(), 3)
+
+    def momentOf(self, epoch: float) -> float:
+        return epoch - self._timer.seconds() + self._timer.monotonic()

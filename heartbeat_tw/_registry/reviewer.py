@@ -1,0 +1,295 @@
+"""
+Asks expiry.py for each member's verdict in time, and has it published.
+
+What must stay true is that every member is reviewed by its next deadline. It has a timer of its
+own, or its session is covering it with one timer for all, or it is waiting: in the queue, among
+the postponed, or with others that were taken over together. Timers are not moved by beats: one
+that fires early finds the member heard, and is set again.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import starmap
+from math import inf
+
+from heartbeat_tw._registry import rivals
+from heartbeat_tw._registry.entries import MAINTENANCE, SILENT, WindowKey
+from heartbeat_tw._registry.expiry import ROUNDING, Expiry
+from heartbeat_tw._registry.interfaces import Policy
+from heartbeat_tw._registry.maintenance import Maintenance
+from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Member
+from heartbeat_tw._registry.publisher import Publisher
+from heartbeat_tw._registry.session import Session
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._registry.table import Table
+from heartbeat_tw._registry.uptime import Uptime
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._registry.writer import Writer
+from heartbeat_tw._scheduling import Later
+from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.record import DOWN, FORGOTTEN, LEFT, STALE, UP
+
+SLICE = 200  # members in one step of a long job
+
+_GROUP = 1000  # the most members that are taken over in one step
+_GONE = (LEFT, FORGOTTEN)
+_SEVERITY = {"": 0, UP: 0, STALE: 1, DOWN: 2, FORGOTTEN: 3}
+
+
+class Reviewer:
+    """
+    @ivar suspended: Nothing is published.
+    @ivar paused: Nothing is concluded from the passing of time.
+    """
+
+    def __init__(
+        self,
+        timer: HashedWheelTimer,
+        supervisor: Supervisor,
+        policy: Policy,
+        view: View,
+        writer: Writer,
+    ) -> None:
+        self._timer = timer
+        self._now = timer.monotonic
+        self._supervisor = supervisor
+        self.expiry = expiry = Expiry(timer, policy.retention)
+        self.publisher = Publisher(timer, writer, expiry, view)
+        self.maintenance = Maintenance(timer, writer, self.reviewCoveredSoon)
+        self.uptime = Uptime(timer, writer, expiry)
+        self.table = Table(policy, expiry, self.uptime.inherit)
+        self.suspended = self.paused = self.stopped = False
+        self._queue: deque[Member] = deque()
+        self._postponed: dict[Member, bool] = {}  # and whether it beat meanwhile
+        self._groups: set[Later] = set()
+        self._worker = supervisor.worker("reviewing members", self._reviewQueued)
+
+    def review(self, member: Member, heard: bool = False) -> None:
+        """`heard` says that it has just beaten."""
+        entry = member.entry
+        if self.stopped or entry.state in _GONE:
+            return
+        now, session = self._now(), member.session
+        if session is not None and not session.open and session is not DISCONNECTED:
+            member.tieTo(DISCONNECTED)
+        if self.suspended:
+            self._postponed[member] = heard or self._postponed.get(member, False)
+            return
+        state, reason, due = self.expiry.verdict(member, now)
+        if self.paused and self._tooSoon(member, state):
+            self._postponed.setdefault(member, False)
+            up = entry.reason in (None, MAINTENANCE)
+            state, reason, due = (UP, None, inf) if up else (entry.state, entry.reason, inf)
+        conflict = False
+        if member.rivals:
+            if state != UP and rivals.promote(member, now + ROUNDING, keepClaim=True):
+                self.review(member, heard=True)
+                return
+            conflict, rivalsDue = rivals.contested(member, now + ROUNDING)
+            due = min(due, rivalsDue)
+        maintenance = self.maintenance
+        window = maintenance.of(member.service, member.id) if maintenance.windows else None
+        if state == FORGOTTEN:
+            if window is None:
+                return self._forget(member)
+            state, due = DOWN, inf  # It is to be alerted on when the window ends.
+        self.publisher.publish(member, state, reason, conflict, window, heard)
+        if member.handedOver > -inf:
+            due = min(due, self.uptime.review(member, state != DOWN, now))
+        self._watch(member, state, reason, due, now)
+
+    def _tooSoon(self, member: Member, state: str) -> bool:
+        entry, job = member.entry, member.job
+        if (state == STALE and member.session is DISCONNECTED) or (
+            state == DOWN and job and job.unresolved
+        ):
+            return False
+        return _SEVERITY[state] > (0 if entry.reason == MAINTENANCE else _SEVERITY[entry.state])
+
+    def reviewSoon(self, members: Iterable[Member]) -> None:
+        idle = not self._queue
+        self._queue.extend(members)
+        if idle and self._queue:
+            self._worker.wake()
+
+    def _reviewQueued(self) -> Iterator[None]:
+        queue = self._queue
+        while queue:
+            for _ in range(min(SLICE, len(queue))):
+                self.review(queue[0])  # It stays in the queue meanwhile, in case this fails.
+                queue.popleft()
+            yield None
+
+    def catchUp(self) -> None:
+        """After a suspension or a pause."""
+        if self._postponed and not self.suspended:
+            postponed, self._postponed = self._postponed, {}
+            steps = starmap(self.review, postponed.items())
+            self._supervisor.run("reviewing postponed members", inSlices(steps))
+
+    def reviewCovered(self, key: WindowKey) -> Iterator[None]:
+        """The members that a window of maintenance covers, one a step."""
+        service, only = key
+        for id in list(self.table.services.get(service, ())) if only is None else [only]:
+            if member := self.table.get(service, id):
+                self.review(member)
+            yield None
+
+    def reviewCoveredSoon(self, key: WindowKey) -> None:
+        self._supervisor.run("changing maintenance", inSlices(self.reviewCovered(key)))
+
+    def remove(self, member: Member, why: str) -> list[Session]:
+        """Returns the sessions whose clients may think that it is still registered."""
+        senders = [member.session, *(member.rivals or ())]
+        for sender in list(member.rivals or ()):
+            rivals.drop(member, sender)
+        member.tieTo(None)
+        _disarm(member)
+        self.table.remove(member)
+        self.uptime.review(member, False, self._now())
+        self.publisher.publish(member, why, None, False, member.entry.maintenance, False)
+        return [sender for sender in senders if isinstance(sender, Session) and sender.open]
+
+    def _forget(self, member: Member) -> None:
+        for session in self.remove(member, FORGOTTEN):
+            # One that never pings is beating for its other members, and has dropped this one.
+            if session.pinged > -inf or not session.members:
+                self.dismiss(session)
+
+    def dismiss(self, session: Session) -> None:
+        """Have its client connect and register again."""
+        self.release(session)
+        session.hangUp()
+
+    def release(self, session: Session) -> None:
+        """It has ended through no fault of its client's, whose members get time to turn up."""
+        if session.open:
+            session.open = False
+            _disarm(session)
+            self.reviewSoon(session.displaced)
+            members, now = list(session.members), self._now()
+            for member in members:
+                member.heard, member.session, member.handedOver = member.lastHeard(), None, now
+            session.members.clear()
+            self.reviewSoon(members)
+
+    def close(self, session: Session) -> None:
+        if session.open:
+            session.open = False
+            self._uncover(session)
+            self.reviewSoon(session.displaced)
+
+    def start(self, view: View) -> None:
+        self.uptime.start(view)
+        self.maintenance.start(view.maintenance.values())
+        self.table.start(view, self.uptime.began)
+        self._supervisor.run("taking over the members", self._takeOverAll())
+
+    def _takeOverAll(self) -> Iterator[None]:
+        get = self.table.get
+        for service, members in list(self.table.services.items()):
+            ids = list(members)
+            for start in range(0, len(ids), _GROUP):
+                if self.stopped:
+                    return
+                some = [get(service, id) for id in ids[start : start + _GROUP]]
+                self.watchTogether(filter(None, some))
+                yield None
+
+    def watchTogether(self, members: Iterable[Member]) -> None:
+        """
+        For members that were just taken over. Most will be on a session again before anything is
+        due, so until then they share timers.
+        """
+        groups: defaultdict[float, list[Member]] = defaultdict(list)
+        maintenance, noteAfter = self.maintenance, self.uptime.noteAfter
+        for member in members:
+            entry, record = member.entry, member.record
+            window = maintenance.of(member.service, member.id) if maintenance.windows else None
+            if entry.state == DOWN or member.job or member.carried or window != entry.maintenance:
+                groups[-inf].append(member)
+            else:
+                allowance = min(record.stale or record.ttl, LONG_TTL)
+                groups[member.handedOver + noteAfter(allowance)].append(member)
+        for due, group in groups.items():
+            self._groups.add(later := Later(self._timer))
+            later.set(due - self._now(), self._groupDue, later, group)
+
+    def _groupDue(self, later: Later, group: list[Member]) -> None:
+        self._groups.remove(later)
+        self.reviewSoon([member for member in group if member.timer is None and not member.tied()])
+
+    def stop(self) -> None:
+        """Members' own timers are left to fire and find nothing to do; see `disarmAll`."""
+        self.stopped = True
+        self._worker.stop()
+        self.uptime.stop()
+        self.maintenance.stop()
+        for later in self._groups:
+            later.cancel()
+
+    def disarmAll(self) -> Iterator[None]:
+        for members in self.table.services.values():
+            for member in list(members.values()):
+                if isinstance(member, Member):
+                    _disarm(member)
+                    if member.session is not None:
+                        _disarm(member.session)
+                yield None
+
+    def _watch(
+        self, member: Member, state: str, reason: str | None, due: float, now: float
+    ) -> None:
+        session = member.session
+        if session is not None:
+            if reason == SILENT or member.carried is not None:
+                session.covering = False  # so that its next ping has the member reviewed
+            elif session.covering and state == UP and not member.rivals and member.job is None:
+                if member.timer is not None:
+                    _disarm(member)
+                limit = member.record.stale or member.record.ttl
+                if limit < session.limit:
+                    session.limit = limit
+                if due < session.due:
+                    self._cover(session, due, now)
+                return
+        if due == inf:
+            _disarm(member)
+        elif member.timer is None:
+            member.timer = self._timer.callLater(max(0, due - now), self._memberDue, member)
+        else:
+            member.timer.reset(max(0, due - now))
+
+    def _memberDue(self, member: Member) -> None:
+        member.timer = None
+        self.reviewSoon((member,))
+
+    def _cover(self, session: Session, due: float, now: float) -> None:
+        _disarm(session)
+        session.due = due
+        session.timer = self._timer.callLater(max(0, due - now), self._sessionDue, session)
+
+    def _sessionDue(self, session: Session) -> None:
+        session.timer = None
+        now, due = self._now(), self.expiry.deadlineFor(session.pinged, session.limit)
+        if due > now + ROUNDING:
+            self._cover(session, due, now)
+        else:
+            self._uncover(session)
+
+    def _uncover(self, session: Session) -> None:
+        _disarm(session)
+        session.covering, session.limit, session.due = False, inf, inf
+        self.reviewSoon(session.members)
+
+
+def inSlices(steps: Iterable[None]) -> Iterator[None]:
+    for count, _ in enumerate(steps, 1):
+        if count % SLICE == 0:
+            yield None
+
+
+def _disarm(holder: Member | Session) -> None:
+    if holder.timer is not None:
+        holder.timer.cancel()
+        holder.timer = None

@@ -1,0 +1,115 @@
+"""The whole registry, out and in. _wire/snapshot.py has the framing, and restoring.py the rule."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from heartbeat_tw._registry.checks import checkEntry
+from heartbeat_tw._registry.encoding import decodeEntry, encodeEntry
+from heartbeat_tw._registry.entries import (
+    Entry,
+    MaintenanceEntry,
+    MemberEntry,
+    Outage,
+    SessionEntry,
+)
+from heartbeat_tw._registry.errors import Full
+from heartbeat_tw._registry.history import MAX_OUTAGES
+from heartbeat_tw._registry.interfaces import Front, Policy
+from heartbeat_tw._registry.maintenance import MAX_WINDOWS
+from heartbeat_tw._registry.requests import Restore
+from heartbeat_tw._registry.view import View, lastHeard
+from heartbeat_tw._wire.snapshot import SnapshotChecker, framed
+from heartbeat_tw._wire.values import BadInput
+
+_KEPT = (MaintenanceEntry, MemberEntry, Outage)
+_STEP = 250  # entries that are written out at once
+_REQUEST = 150_000  # bytes of entries that are restored at once
+
+
+def dump(view: View, now: float) -> Iterator[bytes]:
+    """The view as it is at this call, however slowly the result is read."""
+    pieces = _pieces(view.entries(), dict(view.sessions))
+    return framed(pieces, round(now, 3), view.roster.size)
+
+
+def _pieces(entries: list[Entry], sessions: dict[str, SessionEntry]) -> Iterator[list[str]]:
+    for start in range(0, len(entries), _STEP):
+        lines = []
+        for entry in entries[start : start + _STEP]:
+            if type(entry) is MemberEntry and entry.session:
+                entry = entry._replace(heard=lastHeard(entry, sessions), session=None)
+            if type(entry) in _KEPT:
+                lines.append(encodeEntry(entry))
+        yield lines
+
+
+class Restored(NamedTuple):
+    """The members in a snapshot, and how many of them the registry did not have."""
+
+    members: int
+    added: int
+
+
+class SnapshotReader:
+    """Nothing is changed until all of a snapshot has been checked. It waits compressed."""
+
+    def __init__(self, view: View, policy: Policy) -> None:
+        self._view = view
+        self._policy = policy
+        self._checker = SnapshotChecker()
+        self._requests: list[bytes] = []
+        self._lines: list[bytes] = []
+        self._size = self._count = self._members = self._added = 0
+        self._services: set[str] = set()  # those that would be new
+
+    def feed(self, data: bytes) -> None:
+        """May raise `BadInput` or `Full`."""
+        for line in self._checker.feed(data):
+            self._count += 1
+            if self._check(line):
+                self._lines.append(line)
+                self._size += len(line)
+                if self._size > _REQUEST:
+                    self._setAside()
+        roster, policy = self._view.roster, self._policy
+        if roster.size + self._added > policy.maxMembers:
+            raise Full(f"the snapshot does not fit in the limit of {policy.maxMembers} members")
+        if len(roster.services) + len(self._services) > policy.maxServices:
+            raise Full(f"the snapshot does not fit in the limit of {policy.maxServices} services")
+        if self._count > policy.maxMembers + MAX_OUTAGES + MAX_WINDOWS:
+            raise Full("the snapshot has more entries than a registry can hold")
+
+    async def restoreTo(self, front: Front) -> Restored:
+        """If the registry becomes `Unavailable` partway, restoring again completes it."""
+        self._checker.finish()
+        self._setAside()
+        self._requests.reverse()
+        while self._requests:
+            lines = zlib.decompress(self._requests.pop()).decode().split("\n")
+            if commit := front.submit(Restore(lines)):
+                await commit.wait()
+        return Restored(self._members, self._added)
+
+    def _check(self, line: bytes) -> bool:
+        try:
+            entry = decodeEntry(json.loads(line.decode()))
+            if not isinstance(entry, _KEPT):
+                return False
+            checkEntry(entry)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            cause = error if isinstance(error, BadInput) else "it is malformed"
+            raise BadInput(f"the snapshot is damaged at entry {self._count}: {cause}") from None
+        if type(entry) is MemberEntry:
+            self._members += 1
+            service = self._view.roster.services.get(entry.service)
+            self._added += service is None or entry.id not in service.members
+            if service is None:
+                self._services.add(entry.service)
+        return True
+
+    def _setAside(self) -> None:
+        if self._lines:
+            self._requests.append(zlib.compress(b"\n".join(self._lines), 1))
+            self._lines, self._size = [], 0

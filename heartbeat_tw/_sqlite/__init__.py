@@ -1,0 +1,1 @@
+"""A lone daemon's journal: the state file, and its migrations."""
