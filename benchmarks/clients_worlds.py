@@ -73,10 +73,10 @@ class InMemory(ExitStack):
         self._network.run(seconds)
 
     def daemonPings(self):
-        return self._daemon.registry.pings
+        return self._daemon.front.pings
 
     def freeze(self, name):
         server, announcer = self._servers[name]
         server.freeze()
-        announcer._session.transport.write = lambda data: None
-        announcer._session.peerDead = lambda reason: None
+        announcer._client.transport.write = lambda data: None
+        announcer._client.peerDead = lambda reason: None

@@ -90,7 +90,7 @@ class _Race:
     """Tries a name's addresses in order, and keeps the first that connects."""
 
     def __init__(self, target: _NameEndpoint, factory: Any) -> None:
-        self.result: Deferred[Any] = Deferred(lambda _: self._callOff())
+        self.result: Deferred[Any] = Deferred(lambda _: self._cancelAttempts())
         self._target = target
         self._factory = factory
         self._untried: list[str] = []
@@ -126,29 +126,36 @@ class _Race:
             return
         self._attempts.remove(attempt)
         if not isinstance(outcome, Failure):
-            self._callOff()
+            self._cancelAttempts()
             self.result.callback(outcome)
         elif self._untried:
             self._tryNext()
         elif not self._attempts:
             self.result.errback(outcome)
 
-    def _callOff(self) -> None:
+    def _cancelAttempts(self) -> None:
         self._next.cancel()
         while self._attempts:
             self._attempts.pop().cancel()
 
 
-def within(seconds: float, timer: HashedWheelTimer, connecting: Deferred[Any]) -> Deferred[Any]:
-    """Like `addTimeout`, except that a stall of this process starts the time again."""
-    alarm, late = Later(timer), False
+def timeLeft(timer: HashedWheelTimer, since: float, limit: float) -> float:
+    """Of `limit` seconds from `since`, with allowance for our stalls; 0 once they are up."""
+    left = timer.deadlineFor(since, limit) - timer.monotonic()
+    return left if left > 1e-6 else 0  # a timer can fire a rounding error early
 
-    def ring(stalledFor: float) -> None:
+
+def within(seconds: float, timer: HashedWheelTimer, connecting: Deferred[Any]) -> Deferred[Any]:
+    """Like `addTimeout`, except that a stall of this process does not use up the time."""
+    alarm, began, late = Later(timer), timer.monotonic(), False
+
+    def check() -> None:
         nonlocal late
-        if late := stalledFor == timer.stalledFor:
-            connecting.cancel()
+        if left := timeLeft(timer, began, seconds):
+            alarm.set(left, check)
         else:
-            alarm.set(seconds, ring, timer.stalledFor)
+            late = True
+            connecting.cancel()
 
     def settled(result: object) -> object:
         alarm.cancel()
@@ -156,7 +163,7 @@ def within(seconds: float, timer: HashedWheelTimer, connecting: Deferred[Any]) -
             raise TimeoutError(f"no connection within {seconds:.3g} s")
         return result
 
-    alarm.set(seconds, ring, timer.stalledFor)
+    alarm.set(seconds, check)
     return connecting.addBoth(settled)
 
 

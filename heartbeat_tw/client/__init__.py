@@ -3,8 +3,8 @@
 from heartbeat_tw.client._announcer import Announcer
 from heartbeat_tw.client._directory import Directory
 from heartbeat_tw.client._errors import NoLiveMember, NoLivePeer, NotRunning, Refused
+from heartbeat_tw.client._members import Member
 from heartbeat_tw.client._pool import PeerPool
-from heartbeat_tw.client._view import Member
 
 __all__ = [
     "Announcer",

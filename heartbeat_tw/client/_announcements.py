@@ -43,8 +43,7 @@ class Announcements:
         self.unsent: dict[Key, None] = {}
         self.untaken: set[Key] = set()
         self.leaving: set[Key] = set()
-        self._parked: dict[Key, Announcement] | None = {}  # the members, while suspended
-        # Fields that a beat omits keep their earlier values, so it gives every one.
+        self._suspended: dict[Key, Announcement] | None = {}  # the members, until `resume`
         self._times = [("ttl", f"{ttl:f}"), ("stale", f"{stale:f}" if stale else "")]
         self._blank = Record(None, NO_META, ttl, stale)
 
@@ -54,7 +53,7 @@ class Announcements:
             if nameFrom("metadata key", name).strip().lower() in ("ttl", "stale", "address"):
                 raise BadInput(f"{shown(name)} is a field of its own, and cannot be metadata")
             textFrom(f"value of metadata {shown(name)}", value)
-        earlier = (self._parked or {}).get(key) or self.latest.get(key)
+        earlier = (self._suspended or {}).get(key) or self.latest.get(key)
         held = (*earlier.keys, *earlier.cleared) if earlier else ()
         cleared = tuple(name for name in held if name not in meta)
         whole = {**dict.fromkeys(cleared, ""), **meta}
@@ -63,14 +62,14 @@ class Announcements:
         parseBeat(splitCommand(line[:-1])[1])[2].appliedTo(self._blank)  # as the daemon will
         known = earlier is not None and earlier.known
         announcement = Announcement(key, line, False, tuple(meta), cleared, known)
-        if self._parked is None:
+        if self._suspended is None:
             self._put(announcement)
         else:
-            self._parked[key] = announcement
+            self._suspended[key] = announcement
 
     def remove(self, key: Key) -> None:
-        if self._parked:
-            self._parked.pop(key, None)
+        if self._suspended:
+            self._suspended.pop(key, None)
         earlier = self.latest.get(key)
         if earlier is None or earlier.leaving:
             return
@@ -84,10 +83,10 @@ class Announcements:
         members = {key: each for key, each in self.latest.items() if not each.leaving}
         for key in members:
             self.remove(key)
-        self._parked = members
+        self._suspended = members
 
     def resume(self) -> None:
-        members, self._parked = self._parked or {}, None
+        members, self._suspended = self._suspended or {}, None
         for announcement in members.values():
             self._put(replace(announcement))
 

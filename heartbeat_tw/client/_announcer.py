@@ -2,55 +2,40 @@
 Keeps members registered.
 
 Every change ends in `_step`, on the reactor's next turn, which brings the connection in line with
-what is wanted. So changes made together travel together, and `ClientService` is never re-entered.
+what is wanted. So changes made together travel together.
 
 The timing, in parts of `ttl`: a ping each third, a sixth for its answer, and up to a sixth before
 the next daemon is tried. A frozen daemon is thus replaced with a third to spare.
 """
 
+import secrets
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from twisted.application.internet import ClientService
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, fail, maybeDeferred, succeed
-from twisted.internet.interfaces import IStreamClientEndpoint
+from twisted.internet.defer import Deferred, fail, succeed
 from twisted.logger import Logger, LogLevel
 from twisted.python.failure import Failure
-from zope.interface import implementer
 
-from heartbeat_tw._scheduling import Later, Waiters
+from heartbeat_tw._net.endpoints import within
+from heartbeat_tw._scheduling import Later, Waiters, backoff
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import DEFAULT_TTL, NO_META, Record, parseChange
 from heartbeat_tw.client._announcements import Announcement, Announcements, Key
 from heartbeat_tw.client._arguments import endpointsFrom, timerFrom, tokenFrom
-from heartbeat_tw.client._connections import Building, within
+from heartbeat_tw.client._connections import ConnectionSet
 from heartbeat_tw.client._errors import NotRunning, Refused
-from heartbeat_tw.client._health import Health
-from heartbeat_tw.client._rota import Rota, afterRefusal, backoff
-from heartbeat_tw.client._session import AnswerWithin, Session
+from heartbeat_tw.client._failover import AFTER_REFUSAL, Failover, KnownDaemon
+from heartbeat_tw.client._health import HealthCheck
+from heartbeat_tw.client._lineclient import AnswerWithin, LineClient
 
 BATCH = 2000  # requests in flight, which a ping may have to wait behind
-FAREWELL = 2  # seconds for which a stop waits on daemons that take no `bye`
+STOP_TIMEOUT = 2  # seconds for which a stop waits on daemons that do not answer
+STOP_RETRIES = 5  # the same for daemons that say `try again`, as a cluster does between leaders
 
 _log = Logger(namespace="heartbeat_tw.client")
-
-
-@implementer(IStreamClientEndpoint)
-class _AnyDaemon:
-    def __init__(self, connect: Callable[[Any], Deferred[Any]]) -> None:
-        self._connect = connect
-
-    def connect(self, protocolFactory: Any) -> Deferred[Any]:
-        return self._connect(protocolFactory)
-
-
-class _QuietClientService(ClientService):
-    """The rota logs each new cause, which says more than a line for every retry."""
-
-    _log = Logger(observer=lambda event: None)  # type: ignore[arg-type]
 
 
 class Announcer(Service):
@@ -95,19 +80,20 @@ class Announcer(Service):
         self._patience = min(patience, self._interval, 10)
         self._longest = min(limit / 6, 5)
 
-        self._rota = Rota("the Announcer", endpoints, timer.monotonic, self._longest)
-        self._daemon = self._rota.daemons[0]
-        self._client = _QuietClientService(
-            _AnyDaemon(self._connect), Building(self._build), self._retryDelay, timer
-        )
-        self._health = Health(healthy, self._interval, timer, self._changed)
-        self._book = Announcements(record.ttl, record.stale)
-        self._session: Session | None = None
-        self._stepping, self._farewell = Later(timer), Later(timer)
+        self._failover = Failover("the Announcer", endpoints, timer.monotonic, self._longest)
+        self._daemon = self._failover.daemons[0]
+        self._connections = ConnectionSet()
+        self._connecting: Deferred[Any] | None = None
+        self._client: LineClient | None = None
+        self._health = HealthCheck(healthy, self._interval, timer, self._changed)
+        self._members = Announcements(record.ttl, record.stale)
+        self._stepping, self._reconnecting = Later(timer), Later(timer)
+        self._givingUp, self._stoppedAt = Later(timer), 0.0
         self._retries: dict[Key, Later] = {}
-        self._trouble: Exception | None = None  # a `try again` among the latest replies
+        self._tryAgain: Exception | None = None  # among the latest replies
         self._moves = 0  # made because of that, since everything was last registered
-        self._complaint: str | None = None
+        self._registeredOn: LineClient | None = None  # the last connection that took everything
+        self._lastLogged: str | None = None
         self._registered: Waiters[None] = Waiters()
         self._stopped: Waiters[None] = Waiters()
         if (service, id, address, meta) != (None,) * 4:
@@ -122,36 +108,36 @@ class Announcer(Service):
         meta: Mapping[str, str] | None = None,
     ) -> None:
         """Announce another member, or replace what is said of one."""
-        self._book.add(service, id, address, meta or {})
+        self._members.add(service, id, address, meta or {})
         self._changed()
 
     def remove(self, service: str, id: str) -> None:
         """Have a member leave. Does nothing if there is no such member."""
-        self._book.remove((service, id))
+        self._members.remove((service, id))
         self._changed()
 
     @property
     def registered(self) -> bool:
         """Whether a daemon is connected and has taken every member and every change."""
-        return self._vouching() and not self._book.untaken
+        return self._announcing() and not self._members.untaken
 
     @property
     def daemon(self) -> str | None:
         """The daemon in use, if any."""
-        return self._daemon.name if self._session and self._daemon.working else None
+        return self._daemon.name if self._client and self._daemon.working else None
 
     def whenRegistered(self) -> Deferred[None]:
         """Fires once `registered`. Fails with `Refused`, or with `NotRunning` at a stop."""
         if self.registered:
             return succeed(None)
-        refusal = self._rota.refusal()
+        refusal = self._failover.refusal()
         return self._registered.add() if refusal is None else fail(refusal)
 
     def startService(self) -> None:
         if not self.running:
             Service.startService(self)
-            self._farewell.cancel()
-            self._book.resume()
+            self._givingUp.cancel()
+            self._members.resume()
             self._health.start()
             self._changed()
             self._stopped.fire(None)
@@ -161,8 +147,9 @@ class Announcer(Service):
         if self.running:
             Service.stopService(self)
             self._health.stop()
-            self._book.suspend()
-            self._farewell.set(FAREWELL, self._leaveUnheard)
+            self._members.suspend()
+            self._stoppedAt = self._timer.monotonic()
+            self._givingUp.set(STOP_TIMEOUT, self._giveUp)
             self._stepping.set(0, self._hurry)
         elif not self._stopped:
             return succeed(None)
@@ -170,24 +157,38 @@ class Announcer(Service):
         self._registered.fail(NotRunning("the Announcer was stopped"))
         return stopped
 
+    @cached_property
+    def _process(self) -> str:
+        # Made at first use, so that workers which fork from one parent each get their own.
+        return secrets.token_hex(8)
+
     def _hurry(self) -> None:
-        """Find a daemon that takes the leave, within `FAREWELL`."""
-        if self._session is None:
-            self._client.stopService()  # which ends its wait
-        elif len(self._rota.daemons) > 1:
-            self._session.failureDetector = AnswerWithin(min(self._patience, FAREWELL / 2))
+        """Find a daemon that takes the leave, within `STOP_TIMEOUT`."""
+        if self._client is None:
+            self._stopConnecting()
+            if self._members.leaving:
+                self._connect(self._failover.next()[0])
+        else:
+            self._client.failureDetector = AnswerWithin(self._answerTimeout())
         self._step()
 
-    def _leaveUnheard(self) -> None:
+    def _answerTimeout(self) -> float:
+        hurried = not self.running and len(self._failover.daemons) > 1
+        return min(self._patience, STOP_TIMEOUT / 2) if hurried else self._patience
+
+    def _capped(self, delay: float) -> float:
+        return delay if self.running else min(delay, STOP_TIMEOUT / 10)
+
+    def _giveUp(self) -> None:
         _log.warn(
             "no daemon took the leave of {count} members, which will go down",
-            count=len(self._book.leaving),
+            count=len(self._members.leaving),
         )
-        self._book.abandon()
+        self._members.abandon()
         self._step()
 
-    def _vouching(self) -> bool:
-        return bool(self.running and self._health.well)
+    def _announcing(self) -> bool:
+        return bool(self.running and self._health.passing)
 
     def _changed(self) -> None:
         if self.running:
@@ -195,110 +196,126 @@ class Announcer(Service):
 
     def _step(self) -> None:
         self._stepping.cancel()
-        book, session, vouching = self._book, self._session, self._vouching()
-        wanted = bool(book.leaving or (vouching and book.latest))
-        # A ping vouches for every member that its connection has announced.
-        if session is not None and (not wanted or (session.vouches and self._health.well is False)):
-            self._drop()
-            session.end()
-        elif session is not None and not session.busy:
-            keys = book.unsent if vouching else (k for k in book.unsent if k in book.leaving)
-            if batch := book.send(list(islice(keys, BATCH))):
-                session.vouches |= vouching
-                session.request((each.line, partial(self._answered, each)) for each in batch)
+        members, client, announcing = self._members, self._client, self._announcing()
+        wanted = bool(members.leaving or (announcing and members.latest))
+        # Only closing a connection stops its pings from keeping up the members that it announced.
+        if client and (not wanted or (client.hasBeaten and self._health.passing is False)):
+            self._forgetClient()
+            client.end()
+        elif client and not client.busy:
+            unsent = (key for key in members.unsent if announcing or key in members.leaving)
+            if batch := members.send(list(islice(unsent, BATCH))):
+                client.hasBeaten |= announcing
+                client.request((each.line, partial(self._answered, each)) for each in batch)
 
-        if wanted and not self._client.running:
-            self._client.startService()
-        elif not wanted:
-            self._farewell.cancel()
-            closing = self._client.stopService()
+        if not wanted:
+            self._givingUp.cancel()
+            self._stopConnecting()
             if not self.running:
-                closing.addCallback(self._stopped.fire)
+                self._connections.close().addCallback(self._stopped.fire)
+        elif not (self._client or self._connecting or self._reconnecting):
+            daemon, delay = self._failover.next()
+            self._reconnecting.set(self._capped(delay), self._connect, daemon)
         if self.registered:
-            self._moves, self._complaint = 0, None
+            self._moves, self._lastLogged, self._registeredOn = 0, None, self._client
             self._registered.fire(None)
-        elif refusal := self._rota.refusal():
+        elif refusal := self._failover.refusal():
             self._registered.fail(refusal)
 
     # The connection
 
-    def _retryDelay(self, attempt: int) -> float:
-        self._daemon, delay = self._rota.next()
-        return delay if self.running else min(delay, FAREWELL / 10)
+    def _connect(self, daemon: KnownDaemon) -> None:
+        def settled(result: object) -> None:
+            if attempt is self._connecting:
+                self._connecting = None
+                if isinstance(result, Failure):
+                    self._failed(result.value or ConnectionError())
+                else:
+                    self._stepping.soon(self._step)
 
-    def _connect(self, factory: Any) -> Deferred[Any]:
-        def failed(failure: Failure) -> Failure:
-            if self._client.running:
-                self._failed(failure.value or ConnectionError())
-            return failure
+        self._daemon = daemon
+        self._connecting = attempt = self._connections.connect(daemon.target, self._build)
+        within(self._answerTimeout(), self._timer, attempt).addBoth(settled)
 
-        connecting = maybeDeferred(self._daemon.endpoint.connect, factory)
-        return within(self._patience, self._timer, connecting).addErrback(failed)
+    def _stopConnecting(self) -> None:
+        self._reconnecting.cancel()
+        attempt, self._connecting = self._connecting, None
+        if attempt is not None:
+            attempt.cancel()
 
-    def _build(self, addr: object) -> Session:
-        self._session = session = Session(self._token, self._caughtUp, self._failed)
-        session.idleTimer = self._timer
-        session.pingInterval = self._interval
-        session.failureDetector = AnswerWithin(self._patience)
-        return session
+    def _build(self, addr: object) -> LineClient:
+        self._client = client = LineClient(self._token, self._process, self._caughtUp, self._failed)
+        client.idleTimer = self._timer
+        client.pingInterval = self._interval
+        client.failureDetector = AnswerWithin(self._answerTimeout())
+        return client
 
-    def _drop(self) -> None:
-        self._session = self._trouble = None
-        self._book.startAgain()
+    def _forgetClient(self) -> None:
+        self._client = self._tryAgain = self._registeredOn = None
+        self._members.startAgain()
         while self._retries:
             self._retries.popitem()[1].cancel()
 
     def _failed(self, error: BaseException) -> None:
-        if self._session is not None:
-            self._drop()
-        self._rota.failed(self._daemon, error)
+        if self._client is not None:
+            self._forgetClient()
+        self._failover.failed(self._daemon, error)
         self._stepping.soon(self._step)
 
     # Replies
 
     def _answered(self, announcement: Announcement, error: Exception | None) -> None:
-        if not self._book.current(announcement):
+        if not self._members.current(announcement):
             return
-        if error is None or (announcement.leaving and isinstance(error, Refused)):
-            self._book.taken(announcement)
+        refused = isinstance(error, Refused)
+        if error is None or (refused and announcement.leaving):
+            self._members.taken(announcement)
             if not self.running:
-                self._farewell.set(FAREWELL, self._leaveUnheard)
+                self._givingUp.set(STOP_TIMEOUT, self._giveUp)
             return
+        if not refused:
+            self._tryAgain = error
+        left = self._stoppedAt + STOP_RETRIES - self._timer.monotonic()
+        if not self.running and left > 0:
+            self._givingUp.set(min(left, STOP_TIMEOUT), self._giveUp)
         announcement.failures += 1
-        if isinstance(error, Refused):
-            wait, level = afterRefusal(announcement.failures), LogLevel.error
-        else:
-            wait, level = backoff(announcement.failures, self._longest), LogLevel.warn
-            self._trouble = error
+        wait = backoff(announcement.failures, AFTER_REFUSAL if refused else self._longest)
         key = announcement.key
-        self._retries.setdefault(key, Later(self._timer)).set(wait, self._retry, key)
-        if str(error) != self._complaint:
-            self._complaint = str(error)
+        self._retries.setdefault(key, Later(self._timer)).set(self._capped(wait), self._retry, key)
+        if str(error) != self._lastLogged:
+            self._lastLogged = str(error)
             _log.emit(
-                level,
+                LogLevel.error if refused else LogLevel.warn,
                 "{daemon} did not take {member}: {problem}",
                 daemon=self._daemon.name,
                 member=key,
-                problem=self._complaint,
+                problem=self._lastLogged,
             )
-        if isinstance(error, Refused):
+        if refused:
             self._registered.fail(Refused(f"{self._daemon.name} refused {key}: {error}"))
 
     def _retry(self, key: Key) -> None:
         del self._retries[key]
-        if key in self._book.untaken:
-            self._book.unsent[key] = None
+        if key in self._members.untaken:
+            self._members.unsent[key] = None
             self._stepping.soon(self._step)
 
     def _caughtUp(self) -> None:
-        trouble, self._trouble = self._trouble, None
-        others, anyTaken = len(self._rota.daemons) - 1, self._book.anyTaken()
-        # A move makes the members that were taken stale for a moment, so it is made once for
-        # each daemon. After that, those that were not taken are tried again where they are.
-        if trouble and self._session and others and (self._moves < others or not anyTaken):
+        tryAgain, self._tryAgain = self._tryAgain, None
+        if tryAgain and self._client and self._shouldMove():
             self._moves += 1
             self._daemon.working = False  # no crowd has lost it, so there is no need to wait
-            self._session.end(trouble)
-        elif anyTaken:
-            self._rota.worked(self._daemon)
+            self._client.end(tryAgain)
+        elif self._members.anyTaken():
+            self._failover.worked(self._daemon)
         self._stepping.soon(self._step)
+
+    def _shouldMove(self) -> bool:
+        """
+        Whether to answer `try again` by trying the next daemon. That gives up a connection whose
+        pings may be keeping members up, when the trouble may well be the whole cluster's.
+        """
+        others = len(self._failover.daemons) - 1
+        if not others or (self.running and self._client is self._registeredOn):
+            return False
+        return self._moves < others or not self._members.anyTaken()

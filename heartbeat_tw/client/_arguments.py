@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from twisted.internet.endpoints import clientFromString
-
+from heartbeat_tw._net.endpoints import endpointFrom
 from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw._wire.values import checkName, checkToken
+from heartbeat_tw._wire.values import BadInput, checkName, tokensIn
 
 
 @cache
@@ -33,7 +32,12 @@ def nameFrom(what: str, value: object) -> str:
 
 
 def tokenFrom(token: str | None) -> str | None:
-    return None if token is None else checkToken(textFrom("token", token))
+    """It may be the whole text of a token file, whose first token is the one to use."""
+    if token is None:
+        return None
+    if tokens := tokensIn(textFrom("token", token)):
+        return tokens[0]
+    raise BadInput("the token is empty")
 
 
 def oneOrMore(what: str, given: Any) -> list[Any]:
@@ -45,19 +49,14 @@ def oneOrMore(what: str, given: Any) -> list[Any]:
     return [item.strip() if isinstance(item, str) else item for item in items]
 
 
-def endpointFrom(reactor: object, given: Any) -> Any:
+def asEndpoint(reactor: object, given: Any) -> Any:
     if hasattr(given, "connect"):
         return given
     if not isinstance(given, str):
         raise TypeError(f"expected an endpoint, or a string such as 'tcp:HOST:PORT', not {given!r}")
-    try:
-        return clientFromString(reactor, given)
-    except Exception as error:  # each prefix has its own
-        raise ValueError(
-            f"{given!r} is not a client endpoint such as 'tcp:HOST:PORT': {error}"
-        ) from None
+    return endpointFrom(reactor, given.strip())
 
 
 def endpointsFrom(reactor: object, what: str, given: Any) -> dict[str, Any]:
     """Endpoints, by the name that messages give them."""
-    return {str(each): endpointFrom(reactor, each) for each in oneOrMore(what, given)}
+    return {str(each): asEndpoint(reactor, each) for each in oneOrMore(what, given)}

@@ -5,12 +5,20 @@ class Refused(Exception):
     """A daemon said no, and will say so again until something is changed, such as the token."""
 
 
+class NotFound(Refused):
+    """The daemon has no such member, or no such path."""
+
+
+class TryAgain(ConnectionError):
+    """A daemon cannot serve a sound request at present."""
+
+
 class NotRunning(Exception):
     """The service was stopped, or has not been started."""
 
 
 class NoLiveMember(LookupError):
-    """`Directory.pick` has no member that is up or stale."""
+    """`Directory.pick` has no member that is up or stale, and not in maintenance."""
 
 
 class NoLivePeer(TimeoutError):

@@ -1,4 +1,4 @@
-"""Asking the application whether it is well."""
+"""The application's health check."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,17 +7,18 @@ from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from heartbeat_tw._net.endpoints import timeLeft
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
 
 _log = Logger(namespace="heartbeat_tw.client")
 
 
-class Health:
+class HealthCheck:
     """
-    Calls `check` each `interval`. A false answer, an exception or no answer by then is unwell.
+    Calls `check` each `interval`. A false answer, an exception or no answer by then fails it.
 
-    @ivar well: None until the first answer.
+    @ivar passing: None until the first answer.
     """
 
     def __init__(
@@ -29,18 +30,19 @@ class Health:
     ) -> None:
         if not (check is None or callable(check)):
             raise TypeError(f"healthy must be callable, not {check!r}")
-        self.well: bool | None = None if check else True
+        self.passing: bool | None = None if check else True
         self._check = check
         self._interval = interval
         self._timer = timer
         self._changed = changed
         self._next = Later(timer)
         self._asked: Deferred[Any] | None = None
+        self._askedAt = 0.0
 
     def start(self) -> None:
         if self._check is not None:
-            self.well = None
-            self._ask(self._check, self._timer.stalledFor)
+            self.passing = None
+            self._ask(self._check)
 
     def stop(self) -> None:
         self._next.cancel()
@@ -51,13 +53,14 @@ class Health:
         if asked is not None:
             asked.cancel()
 
-    def _ask(self, check: Callable[[], Any], stalledFor: float) -> None:
-        self._next.set(self._interval, self._ask, check, self._timer.stalledFor)
+    def _ask(self, check: Callable[[], Any]) -> None:
         if self._asked is not None:
-            if self._timer.stalledFor != stalledFor:  # its answer may be waiting to be read
-                return
+            if left := timeLeft(self._timer, self._askedAt, self._interval):
+                return self._next.set(left, self._ask, check)
             self._giveUp()
             self._found(f"gave no answer in {self._interval:.3g} s")
+        self._askedAt = self._timer.monotonic()
+        self._next.set(self._interval, self._ask, check)
         self._asked = asked = maybeDeferred(check)
         asked.addBoth(self._answered, asked)
 
@@ -70,9 +73,9 @@ class Health:
                 self._found(None if answer else f"returned {answer!r}")
 
     def _found(self, problem: str | None) -> None:
-        if problem is not None and self.well is not False:
+        if problem is not None and self.passing is not False:
             _log.warn("not announcing: the health check {problem}", problem=problem)
-        elif problem is None and self.well is False:
+        elif problem is None and self.passing is False:
             _log.info("announcing: the health check passes")
-        self.well = problem is None
+        self.passing = problem is None
         self._changed()

@@ -3,37 +3,47 @@ Connections to peers that are alive.
 
 `_balance` is the one place that decides. It walks the ranking until it has `size` peers that are
 not known to have failed. The failed ones that it passes are tried again now and then, so the pool
-returns to its own subset. Any other peer is let go, though not while it is needed or in use.
+returns to its own subset. Any other peer is released, though not while it is needed or in use.
+
+A registry that is cut off from its members calls them all down. So the connection to a member that
+goes down by silence alone is kept for a while, and is used again if no listed peer is left.
 """
 
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, fail, succeed
 
-from heartbeat_tw._connection import HeartbeatProtocol
-from heartbeat_tw._connection.settings import checkSeconds, checkWhole
+from heartbeat_tw._connection import HeartbeatProtocol, checkSeconds, checkWhole
+from heartbeat_tw._net.endpoints import hostEndpoint
 from heartbeat_tw._scheduling import Later, Waiters
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import STALE, UP
-from heartbeat_tw.client._arguments import endpointFrom, endpointsFrom, textFrom, timerFrom
-from heartbeat_tw.client._connections import Connections, hostEndpoint, usable
+from heartbeat_tw.client._arguments import asEndpoint, endpointsFrom, textFrom, timerFrom
+from heartbeat_tw.client._connections import ConnectionSet
 from heartbeat_tw.client._directory import Directory
 from heartbeat_tw.client._errors import NoLivePeer, NotRunning
-from heartbeat_tw.client._peer import Peer, Surroundings
+from heartbeat_tw.client._members import Member, inRotation, takenOut
+from heartbeat_tw.client._peer import Peer, PoolContext
 from heartbeat_tw.client._ranking import Candidate, Ranking
-from heartbeat_tw.client._view import Member
 
-LINGER = 60  # seconds for which a connection that is let go must be unused before it is closed
+LINGER = 60  # seconds for which a released connection must be unused before it is closed
+
+P = TypeVar("P", bound=HeartbeatProtocol)
+P_co = TypeVar("P_co", covariant=True)
 
 
-class PeerPool(Service):
+class _Builds(Protocol[P_co]):
+    def buildProtocol(self, addr: Any, /) -> P_co | None: ...
+
+
+class PeerPool(Service, Generic[P]):
     """
     Holds heartbeated connections, and gives out those whose peers are alive.
 
@@ -55,7 +65,7 @@ class PeerPool(Service):
     def __init__(
         self,
         peers: Any,
-        factory: Any,
+        factory: _Builds[P],
         size: int | None = None,
         *,
         idleTimeout: float | None = None,
@@ -74,7 +84,7 @@ class PeerPool(Service):
         self._directory = peers if isinstance(peers, Directory) else None
         if endpointFor is not None and not (self._directory and callable(endpointFor)):
             raise TypeError("endpointFor must be callable, and goes with a Directory")
-        self._factory = factory
+        self._factory: Any = factory
         self._size = size or (1 if idleTimeout else inf)
         self._idleTimeout = idleTimeout
         self._key = secrets.token_hex(8) if key is None else textFrom("key", key)
@@ -86,15 +96,16 @@ class PeerPool(Service):
             for name, endpoint in endpointsFrom(timer.clock, "peers", peers).items():
                 self._ranking.put(name, name, endpoint)
 
-        self._around = Surroundings(timer, Connections(), self._build, self._changed)
-        self._peers: dict[tuple[str, str], Peer] = {}  # by id and name, so a move makes a new one
-        self._turns: deque[Peer] = deque()
+        self._context = PoolContext(timer, ConnectionSet(), self._build, self._changed)
+        self._peers: dict[tuple[str, str], Peer[P]] = {}  # by id and name: a move makes a new one
+        self._silent: dict[str, Candidate] = {}  # down by the registry, but still heard here
+        self._rotation: deque[Peer[P]] = deque()
         self._dormant = False  # some peer would be connected to, if there were a caller
         self._balancing, self._retrying = Later(timer), Later(timer)
-        self._waiters: Waiters[Any] = Waiters()
+        self._waiters: Waiters[P] = Waiters()
         self._unsubscribe: Callable[[], None] = lambda: None
 
-    def acquire(self, timeout: float | None = 10) -> Deferred[Any]:
+    def acquire(self, timeout: float | None = 10) -> Deferred[P]:
         """
         The next connection to a live peer, in rotation, as soon as there is one.
 
@@ -115,9 +126,9 @@ class PeerPool(Service):
             waiter.addTimeout(timeout, self._timer, self._timedOut)
         return waiter
 
-    def live(self) -> dict[str, Any]:
+    def live(self) -> dict[str, P]:
         """The connections that `acquire` is rotating over, by the name of the peer."""
-        return {peer.name: peer.live for peer in self._turns if peer.live and usable(peer.live)}
+        return {peer.name: peer.live for peer in self._rotation if peer.live and peer.usable()}
 
     def startService(self) -> None:
         if self.running:
@@ -138,23 +149,23 @@ class PeerPool(Service):
             self._unsubscribe()
             self._balancing.cancel()
             self._retrying.cancel()
-            self._turns.clear()
+            self._rotation.clear()
+            self._silent.clear()
             self._dormant = False
             while self._peers:
                 self._peers.popitem()[1].disconnect()
             self._factory.doStop()
-        closed = self._around.connections.close()
+        closed = self._context.connections.close()
         self._waiters.fail(NotRunning("the PeerPool was stopped"))
         return closed
 
-    def _take(self) -> HeartbeatProtocol | None:
-        turns = self._turns
-        while turns:
-            peer = turns.popleft()
-            if peer.live is not None and usable(peer.live):
-                turns.append(peer)
-                peer.usedAt = self._timer.monotonic()
-                return peer.live
+    def _take(self) -> P | None:
+        rotation = self._rotation
+        while rotation:
+            peer = rotation.popleft()
+            if peer.usable():
+                rotation.append(peer)
+                return peer.acquire()
         return None
 
     def _timedOut(self, result: object, timeout: float) -> None:
@@ -169,8 +180,8 @@ class PeerPool(Service):
                 notes.append(problem)
         raise NoLivePeer(f"no live peer within {timeout:g} s ({'; '.join(notes)})", tried)
 
-    def _build(self, addr: object) -> HeartbeatProtocol:
-        protocol: HeartbeatProtocol = self._factory.buildProtocol(addr)
+    def _build(self, addr: object) -> P:
+        protocol: P = self._factory.buildProtocol(addr)
         _checkProtocol(type(protocol))
         protocol.idleTimer = protocol.idleTimer or self._givenTimer
         return protocol
@@ -183,14 +194,16 @@ class PeerPool(Service):
             return target
         if self._endpointFor is None:
             return hostEndpoint(reactor, target.host, target.port)
-        return endpointFrom(reactor, self._endpointFor(target))
+        return asEndpoint(reactor, self._endpointFor(target))
 
     def _memberChanged(self, member: Member) -> None:
-        if member.state in (UP, STALE) and (member.address or self._endpointFor):
-            name = f"{member.id} at {member.address}" if member.address else member.id
-            self._ranking.put(member.id, name, member, member.state == STALE)
-        else:
-            self._ranking.remove(member.id)
+        id, name = member.id, f"{member.id} at {member.address}" if member.address else member.id
+        earlier = self._silent.pop(id, None) or self._ranking.remove(id)
+        if inRotation(member):
+            if member.address or self._endpointFor:
+                self._ranking.put(id, name, member, member.state == STALE)
+        elif earlier is not None and earlier.name == name and not takenOut(member):
+            self._silent[id] = earlier._replace(stale=False)
         self._changed()
 
     def _changed(self) -> None:
@@ -199,7 +212,10 @@ class PeerPool(Service):
 
     def _balance(self, asked: bool = False) -> None:
         self._balancing.cancel()
-        chosen = self._choose()
+        self._silent = {id: each for id, each in self._silent.items() if self._heard(each)}
+        chosen = self._choose(self._ranking)
+        if all(peer.failed for peer in chosen):
+            chosen |= self._choose(sorted(self._silent.values()))
         filled = all(peer.live or peer.failed for peer in chosen)
         for key, peer in list(self._peers.items()):
             if peer not in chosen:
@@ -207,41 +223,48 @@ class PeerPool(Service):
                 if peer.live and not filled and candidate and candidate.name == peer.name:
                     chosen[peer] = candidate  # until what replaces it has been heard from
                 else:
-                    self._letGo(key, peer)
+                    self._release(key, peer)
         for peer in chosen:
             peer.closeWhenUnused(self._idleTimeout)
         self._connect([peer for peer in chosen if not peer.engaged], asked)
 
         live = [peer for peer in chosen if peer.live]
         best = dict.fromkeys([peer for peer in live if not chosen[peer].stale] or live)
-        kept = dict.fromkeys(peer for peer in self._turns if peer in best)
-        self._turns = deque(kept | best)  # each keeps its place in the rotation
+        kept = dict.fromkeys(peer for peer in self._rotation if peer in best)
+        self._rotation = deque(kept | best)  # each keeps its place in the rotation
         for waiter in self._waiters:
             if (protocol := self._take()) is None:
                 break
             waiter.callback(protocol)
 
-    def _choose(self) -> dict[Peer, Candidate]:
+    def _heard(self, candidate: Candidate) -> bool:
+        peer = self._peers.get((candidate.id, candidate.name))
+        return peer is not None and peer.live is not None
+
+    def _choose(self, candidates: Iterable[Candidate]) -> dict[Peer[P], Candidate]:
         chosen, places = {}, self._size
-        for candidate in self._ranking:
+        for candidate in candidates:
             key = candidate.id, candidate.name
             if key not in self._peers:
                 endpoint = partial(self._endpoint, candidate.id)
-                self._peers[key] = Peer(candidate.name, endpoint, self._around)
+                self._peers[key] = Peer(candidate.name, endpoint, self._context)
             chosen[peer := self._peers[key]] = candidate
             places -= not peer.failed
             if not places:
                 break
         return chosen
 
-    def _letGo(self, key: tuple[str, str], peer: Peer) -> None:
-        if peer.live and peer.usedAt > -inf:  # a caller may be waiting for an answer on it
+    def _release(self, key: tuple[str, str], peer: Peer[P]) -> None:
+        if (silent := self._silent.get(key[0])) and silent.name == peer.name:
+            # If all have fallen silent together, the rest will be down within a ttl.
+            peer.closeWhenUnused(self._idleTimeout or max(LINGER, silent.target.ttl))
+        elif peer.live and peer.wasAcquired:  # a caller may be waiting for an answer on it
             peer.closeWhenUnused(self._idleTimeout or LINGER)
         else:
             del self._peers[key]
             peer.disconnect()
 
-    def _connect(self, peers: list[Peer], asked: bool) -> None:
+    def _connect(self, peers: list[Peer[P]], asked: bool) -> None:
         hurried, soonest = bool(self._waiters), inf
         wanted = asked or hurried or self._idleTimeout is None
         self._dormant = False

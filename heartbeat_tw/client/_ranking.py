@@ -43,6 +43,7 @@ class Ranking:
         self._byId[id] = candidate = Candidate(stale, score, id, name, target)
         self._order.add(candidate)
 
-    def remove(self, id: str) -> None:
+    def remove(self, id: str) -> Candidate | None:
         if (candidate := self._byId.pop(id, None)) is not None:
             self._order.remove(candidate)
+        return candidate

@@ -1,19 +1,16 @@
 """A network in memory, on a simulated clock, with hosts that can be frozen and killed."""
 
-from collections import Counter, deque
+from collections import deque
+from itertools import cycle
 
 from twisted.internet import address, error, interfaces, task
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Factory
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from heartbeat_tw import HashedWheelTimer, MissedPings, PingPongProtocol
-from heartbeat_tw._daemon.access import Access
-from heartbeat_tw._daemon.api import API
-from heartbeat_tw._daemon.http import HTTPServerFactory
-from heartbeat_tw._daemon.lineserver import LineServerFactory
-from heartbeat_tw._registry.core import Registry
-from heartbeat_tw._wire.record import parseChange
+from tests.client.registry import InProcessDaemon
 
 
 @implementer(interfaces.ITransport, interfaces.IConsumer, interfaces.IPushProducer)
@@ -178,8 +175,7 @@ class Network(task.Clock):
     def stall(self, seconds):
         """The clients' process is blocked: its timers will run before its reads."""
         self.rightNow += seconds
-        self.timer.resumedAt = self.rightNow
-        self.timer.stalledFor += seconds
+        self.timer.noteStall(seconds)
         self.calls.sort(key=lambda call: getattr(call.func, "__self__", 0) is not self.timer._alarm)
         self.advance(0)
 
@@ -188,51 +184,37 @@ class Network(task.Clock):
         return [*self.timer.getDelayedCalls(), *(pipe for pipe in self.pipes if not pipe.host)]
 
 
-class Daemon(Host):
-    """The real registry and both of its servers."""
-
-    def __init__(self, network, token=None):
-        super().__init__(network, {})
+class Daemon(Host, InProcessDaemon):
+    def __init__(self, network, token=None, **policy):
+        Host.__init__(self, network, {})
+        InProcessDaemon.__init__(self, network.theirs, token, **policy)
         self.endpoint, self.url = f"tcp:{self.ip}:8740", f"http://{self.ip}:8741"
-        self.access = Access(token, anonymous=True)
-        self._boot()
 
-    def _boot(self, members=()):
-        self.registry = registry = Registry(self.network.theirs)
-        for member in members:
-            registry.restore(member.service, member.id, member.record, "up", None)
-        registry.start()
-        self.api = API(registry, self.access)
-        self.ports[8740] = LineServerFactory(registry, self.access)
-        self.ports[8741] = HTTPServerFactory(registry.timer, self.api.handle)
+    def boot(self):
+        super().boot()
+        self.ports = {8740: self.factories.lines, 8741: self.factories.http}
 
     def restart(self):
-        """As from its state file."""
-        self._boot(self.everyone())
+        Deferred.fromCoroutine(self.front.stop())
+        self.network.run()
+        self.boot()
         self.thaw()
 
-    def everyone(self):
-        services = self.registry.roster.services.values()
-        return [member for service in services for member in service.members.values()]
+    def twin(self):
+        """Another way in to the same registry, as a second daemon of a cluster is."""
+        twin = Host(self.network, self.ports)
+        twin.endpoint, twin.url = f"tcp:{twin.ip}:8740", f"http://{twin.ip}:8741"
+        return twin
 
-    def states(self):
-        return {member.id: member.state for member in self.everyone()}
 
-    def counts(self):
-        return Counter(self.states().values())
+class Balancer(Host):
+    """Gives each connection to the next daemon."""
 
-    def history(self, id):
-        return [event.state for event in self.registry.log.after(0, 10**7) if event.id == id]
-
-    def beat(self, id, service="web", **fields):
-        self.registry.beat(service, id, parseChange({"ttl": 86400, **fields}.items()))
-
-    def leave(self, id):
-        self.registry.leave("web", id)
-
-    def fallBehind(self, behind=True):
-        self.registry.backend.outOfDate = behind
-        self.api.watchers.statusChanged()
+    def __init__(self, network, *daemons):
+        turns = cycle(daemons)
+        factory = Factory.forProtocol(lambda: next(turns).ports[8741].buildProtocol(None))
+        super().__init__(network, {8741: factory})
+        self.url = f"http://{self.ip}:8741"
 
 
 class Link(PingPongProtocol):

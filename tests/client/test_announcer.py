@@ -2,8 +2,10 @@ import json
 from collections import Counter
 
 from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Factory
+from twisted.protocols.basic import LineOnlyReceiver
 
-from heartbeat_tw._registry.backend import Unavailable
+from heartbeat_tw._wire.values import BadInput
 from heartbeat_tw.client import Announcer, NotRunning, Refused
 from tests.client.network import Daemon, Server
 from tests.client.support import SimulatedCase
@@ -20,7 +22,7 @@ class AnnouncerCase(SimulatedCase):
         return announcer
 
     def record(self, id="w"):
-        return self.a.registry.roster.get("web", id).record
+        return self.a.view.roster.get("web", id).record
 
 
 class MemberTests(AnnouncerCase):
@@ -28,10 +30,10 @@ class MemberTests(AnnouncerCase):
         announcer = self.announce(self.a, self.b, address="web1:80", meta={"rack": 'é "4" x=y'})
         self.successResultOf(announcer.whenRegistered())
         self.assertEqual(announcer.daemon, self.a.endpoint)
-        before = self.a.registry.pings
+        before = self.a.front.pings
         self.network.run(300)
-        self.assertIn(self.a.registry.pings - before, (30, 31))
-        self.assertEqual((self.a.registry.beats, self.a.history("w")), (1, ["up"]))
+        self.assertIn(self.a.front.pings - before, (30, 31))
+        self.assertEqual((self.a.front.beats, self.a.history("w")), (1, ["up"]))
         self.assertEqual(self.record().address, "web1:80")
         self.assertEqual(json.loads(self.record().meta), {"rack": 'é "4" x=y'})
         self.assertEqual((self.b.attempts, self.log), ([], []))
@@ -42,7 +44,7 @@ class MemberTests(AnnouncerCase):
         self.assertEqual((self.record().ttl, self.a.history("w")), (300, ["up"]))
 
     def test_announcesTheWholeRecord(self):
-        self.a.beat("w", address="old:1", stale=5)
+        self.a.beat("w", address="old:1", stale=5, canary="yes")
         announcer = self.announce(self.a, meta={"zone": "a", "v": "1"})
         announcer.add("web", "w", meta={"zone": "b"})
         announcer.add("web", "w", meta={"v": "2"})
@@ -58,7 +60,7 @@ class MemberTests(AnnouncerCase):
         self.network.run(100)
         self.successResultOf(registered)
         self.assertEqual((self.a.counts(), len(self.a.attempts)), ({"up": 10_001}, 1))
-        self.assertLess(self.a.registry.pings, 20)
+        self.assertLess(self.a.front.pings, 20)
         announcer.stopService()
         self.network.run()
         self.assertEqual(self.a.states(), {})
@@ -149,7 +151,8 @@ class MemberTests(AnnouncerCase):
             ({"meta": {"TTL": "1"}}, "field of its own"),
             ({"meta": {"weight": 3}}, "'weight' must be a str"),
             ({"meta": {"big": "x" * 5000}}, "limit is 4096"),
-            ({"token": "a\nb"}, "one line"),
+            ({"token": "é"}, "ASCII"),
+            ({"token": " \r\n"}, "empty"),
             ({"healthy": True}, "callable"),
         ]:
             with self.assertRaises((TypeError, ValueError)) as caught:
@@ -162,11 +165,12 @@ class FailoverTests(AnnouncerCase):
         for number in range(100):
             self.announce(self.a, self.b, self.c, id=f"m{number}")
             self.network.run(0.1)
-        lastHeard = {member.id: member.lastHeard() for member in self.a.everyone()}
+        now, entries = self.network.seconds(), self.a.view.roster.services["web"].members
+        lastHeard = {id: now - self.a.front.silentFor(entry) for id, entry in entries.items()}
         self.a.freeze()
         self.b.unplugged = True
         self.network.run(30)
-        gaps = [event.time - lastHeard[event.id] for event in self.c.registry.log.after(0, 999)]
+        gaps = [event.time - lastHeard[event.member.id] for event in self.c.events()]
         self.assertEqual(len(gaps), 100)
         self.assertLess(max(gaps), 26)
 
@@ -183,7 +187,7 @@ class FailoverTests(AnnouncerCase):
         self.assertLess(len(self.a.attempts), 3600 / 2.5)
         self.assertEqual(len(self.log), 2)  # the loss, and the refused connection
         self.a.restart()
-        self.network.until(lambda: self.a.registry.beats, 5.1)
+        self.network.until(lambda: self.a.front.beats, 5.1)
 
     def test_tenThousandComeBackSpreadOutAndNoneIsDown(self):
         for number in range(10_000):
@@ -194,8 +198,8 @@ class FailoverTests(AnnouncerCase):
         self.a.restart()
         self.a.attempts.clear()
         self.network.run(31)
-        self.assertEqual((self.a.counts(), self.a.registry.beats), ({"up": 10_000}, 10_000))
-        self.assertEqual(self.a.registry.log.transitions["down"], 0)
+        self.assertEqual((self.a.counts(), self.a.front.beats), ({"up": 10_000}, 10_000))
+        self.assertEqual(self.a.view.log.transitions["down"], 0)
         busiest = max(Counter(int(time * 10) for time in self.a.attempts).values())
         self.assertLess(busiest, 500)
 
@@ -231,7 +235,9 @@ class RefusalTests(AnnouncerCase):
 
     def test_aDaemonThatRefusesDoesNotHoldUpAnother(self):
         daemon = Daemon(self.network, token="s3cret")
-        announcer = self.announce(Daemon(self.network, token="other"), daemon, token="s3cret\n")
+        announcer = self.announce(
+            Daemon(self.network, token="other"), daemon, token="\ufeffs3cret\r\nolder\r\n"
+        )
         self.assertTrue(announcer.registered)
         self.assertEqual(daemon.states(), {"w": "up"})
 
@@ -241,9 +247,14 @@ class RefusalTests(AnnouncerCase):
         self.assertIn("--listen", str(self.failureResultOf(announcer.whenRegistered(), Refused)))
 
     def test_oneRefusedMemberHarmsNoOther(self):
-        self.a.beat("big", earlier="x" * 3000)
+        def submit(request, session=None, submit=self.a.front.submit):
+            if request.id == "big":
+                raise BadInput("the limit is 4096")
+            return submit(request, session)
+
+        self.a.front.submit = submit
         announcer = self.announce(self.a, self.b)
-        announcer.add("web", "big", meta={"later": "x" * 3000})
+        announcer.add("web", "big")
         announcer.add("web", "after")
         registered = announcer.whenRegistered()
         self.network.run(300)
@@ -253,21 +264,79 @@ class RefusalTests(AnnouncerCase):
         self.assertEqual(len(self.log), 1)
 
     def test_tryAgainMovesToTheNextDaemon(self):
-        def unavailable(*args):
-            raise Unavailable("not ready")
-
-        self.a.registry.backend.admit = unavailable
+        self.a.refuseChanges()
         announcer = self.announce(self.a, self.b)
         self.assertEqual((announcer.daemon, self.b.states()), (self.b.endpoint, {"w": "up"}))
 
     def test_fullDaemonsKeepTheMembersThatFit(self):
-        self.a.registry.maxMembers = self.b.registry.maxMembers = 1
-        announcer = self.announce(self.a, self.b)
-        announcer.add("web", "extra")
+        a, b = (Daemon(self.network, maxMembers=2) for _ in range(2))
+        b.beat("other")
+        announcer = self.start(Announcer, [a.endpoint, b.endpoint], "web", "w")
+        announcer.add("web", "second")
+        announcer.add("web", "third")
         self.network.run(100)
-        self.assertEqual(self.b.history("w"), ["up"])
-        self.b.registry.maxMembers = 2
+        self.assertEqual(b.history("w"), ["up"])
+        b.leave("other")
+        announcer.remove("web", "second")
         self.network.until(lambda: announcer.registered, 5.1)
+
+    def test_aChangeThatMustWaitDoesNotCostTheConnection(self):
+        announcer = self.announce(self.a, self.a.twin())
+        self.a.refuseChanges()
+        announcer.add("web", "w", meta={"v": "2"})
+        self.network.run(100)
+        self.assertEqual((self.a.history("w"), announcer.registered), (["up"], False))
+        self.a.refuseChanges(False)
+        self.network.until(lambda: announcer.registered, 5.1)
+        self.assertEqual(self.record().meta, '{"v":"2"}')
+
+    def test_stopOutwaitsAChangeOfLeaderButNotAnOutage(self):
+        for id, away, states in ("w", 3, {}), ("x", 5.1, {"x": "stale"}):
+            announcer = self.announce(self.a, self.a.twin(), id=id)
+            self.a.refuseChanges()
+            stopped = announcer.stopService()
+            self.network.run(away)
+            self.a.refuseChanges(False)
+            self.network.run(0.3)
+            self.successResultOf(stopped)
+            self.assertEqual(self.a.states(), states)
+
+    def test_daemonThatHasNoHello(self):
+        class Released(LineOnlyReceiver):
+            delimiter = b"\n"
+
+            def lineReceived(self, line):
+                replies = {b"ping": b"pong", b"beat": b"ok", b"bye ": b"ok"}
+                self.sendLine(replies.get(line[:4], b"error unknown command 'hello'"))
+
+        self.a.ports[8740] = Factory.forProtocol(Released)
+        self.assertEqual((self.announce(self.a).registered, self.log), (True, []))
+
+
+class SharedIdTests(AnnouncerCase):
+    def test_oldProcessLeavesOnAFreshConnection(self):
+        old = self.announce(self.a, address="old:1", ttl=300)
+        self.a.hangUp()
+        self.network.run()
+        new = self.announce(self.a, address="new:1")
+        stopped = old.stopService()
+        self.network.run(100)
+        self.successResultOf(stopped)
+        self.assertEqual((self.a.received.count(b"bye web w"), new.registered), (1, True))
+        self.assertEqual(self.a.history("w"), ["up", "stale", "up"])
+        self.assertEqual(self.record().address, "new:1")
+
+    def test_olderStaysWhenTheNewerStops(self):
+        self.announce(self.a, address="old:1")
+        self.announce(self.a, address="new:1").stopService()
+        self.network.run(100)
+        self.assertEqual((self.a.states(), self.record().address), ({"w": "up"}, "old:1"))
+
+    def test_returnsAfterSomeoneElseUnlistsIt(self):
+        self.announce(self.a)
+        self.a.leave("w")
+        self.network.run(5.1)
+        self.assertEqual(self.a.history("w"), ["up", "left", "up"])
 
 
 class HealthTests(AnnouncerCase):

@@ -1,3 +1,4 @@
+import json
 import random
 
 from twisted.internet.protocol import Factory, Protocol
@@ -6,7 +7,7 @@ from twisted.web.client import BrowserLikePolicyForHTTPS
 
 from heartbeat_tw._wire import stream
 from heartbeat_tw.client import Directory, Member, NoLiveMember, NotRunning, Refused
-from tests.client.network import Daemon
+from tests.client.network import Balancer, Daemon
 from tests.client.support import SimulatedCase
 
 
@@ -26,7 +27,7 @@ class DirectoryCase(SimulatedCase):
         return [member.id for member in web.members(*states)]
 
     def lists(self, daemon):
-        return daemon.received.count(b"GET /v1/services")
+        return daemon.received.count(b"limit=2000")
 
 
 class ViewTests(DirectoryCase):
@@ -64,6 +65,44 @@ class ViewTests(DirectoryCase):
         self.network.run(10)
         self.assertIn("4 are down", str(self.assertRaises(NoLiveMember, web.pick)))
 
+    def test_maintenanceIsListedButNeverPicked(self):
+        self.a.beat("a")
+        self.a.beat("b")
+        web = self.follow(self.a)
+        self.a.drain("a")
+        self.network.run()
+        self.assertEqual(({web.pick().id for _ in range(4)}, self.ids(web)), ({"b"}, ["b"]))
+        self.a.drain(None)
+        self.network.run(1)
+        for each in web, self.follow(self.a):
+            self.assertIn("2 in maintenance", str(self.assertRaises(NoLiveMember, each.pick)))
+            self.assertEqual(self.ids(each, "stale"), ["a", "b"])
+        self.a.resume(None)
+        self.network.run(1)
+        self.assertEqual({web.pick().id for _ in range(4)}, {"b"})
+
+    def test_skipsWhatItDoesNotKnow(self):
+        def member(id, state):
+            fields = {"address": None, "meta": {}, "ttl": 1, "conflict": False, "novel": [1]}
+            return {"id": id, "state": state, **fields}
+
+        members = [member("a", "up"), member("b", "dozing"), member("c", "up")]
+        page = {"members": members, "revision": "r", "outOfDate": False, "next": None, "novel": 1}
+        page = json.dumps(page).encode()
+        events = b'event: novel\nretry: 5\ndata: {"x":1}\n\n'
+        for change in member("a", "dozing"), member("d", "up"):
+            events += stream.changeFrame("r", json.dumps(change))
+
+        class Newer(Protocol):
+            def dataReceived(self, data):
+                body, length = (events, 9999) if b"/events" in data else (page, len(page))
+                self.transport.write(b"HTTP/1.1 200 \r\nContent-Length: %d\r\n\r\n" % length + body)
+
+        self.a.ports[8741] = Factory.forProtocol(Newer)
+        web = self.follow(self.a)
+        self.assertEqual((self.ids(web, "up", "stale", "down"), self.log), (["c", "d"], []))
+        self.assertEqual(self.changes[2:], [("a", "left"), ("d", "up")])
+
     def test_pagedListIsNeverSeenInPart(self):
         name = "a/b é?&%"
         for number in range(5000):
@@ -100,7 +139,7 @@ class ViewTests(DirectoryCase):
         for bad, cause in [
             ({"daemons": "reg1:8741"}, "http://HOST:8741"),
             ({"daemons": "http://reg1:port"}, "not a URL"),
-            ({"daemons": "http://me:secret@reg1"}, "token="),
+            ({"daemons": "http://me:secret@reg1"}, "give a token"),
             ({"service": ""}, "empty"),
             ({"timeout": 0}, "timeout must be from"),
             ({"tls": "ca.pem"}, "BrowserLikePolicyForHTTPS"),
@@ -131,6 +170,23 @@ class OutageTests(DirectoryCase):
         self.network.until(lambda: not web.outOfDate, 1.1)
         self.assertEqual((self.changes, self.lists(self.a)), ([("going", "left")], 1))
 
+    def test_resumesAtAnotherDaemonOfTheCluster(self):
+        twin = self.a.twin()
+        web = self.follow(self.a, twin)
+        self.a.kill()
+        self.a.leave("going")
+        self.network.run(1.1)
+        self.assertEqual((web.daemon, self.ids(web), self.lists(twin)), (twin.url, ["same"], 0))
+
+    def test_findsABetterDaemonBehindABalancer(self):
+        balancer = Balancer(self.network, self.a, self.b)
+        web = self.follow(balancer)
+        self.b.beat("new")
+        self.a.fallBehind()
+        self.network.run(60)
+        self.assertEqual((self.ids(web), web.outOfDate), (["going", "new", "same"], False))
+        self.assertLess(len(balancer.attempts), 8)
+
     def test_restartIsNoChange(self):
         web = self.follow(self.a)
         self.changes.clear()
@@ -156,14 +212,14 @@ class OutageTests(DirectoryCase):
         self.assertEqual((web.daemon, self.log), (self.a.url, []))
 
     def test_waitsForADaemonThatIsStarting(self):
-        self.a.registry.backend.ready = False
+        self.a.view.setStatus(ready=False)
         web = self.follow(self.a)
         ready, cancelled = web.whenReady(), web.whenReady()
         cancelled.addErrback(lambda _: None).cancel()
         self.network.run(30)
         self.assertNoResult(ready)
         self.assertIn("503: not ready", str(self.assertRaises(NoLiveMember, web.pick)))
-        self.a.registry.backend.ready = True
+        self.a.view.setStatus(ready=True)
         self.network.run(1.1)
         self.successResultOf(ready)
 
@@ -175,7 +231,7 @@ class OutageTests(DirectoryCase):
         self.assertIn("wrong token", str(self.failureResultOf(ready, Refused)))
         self.assertLess(len(daemon.attempts), 15)
         self.assertEqual(len(self.log), 1)
-        self.assertTrue(self.follow(daemon, token="s3cret\n").ready)
+        self.assertTrue(self.follow(daemon, token="\ufeffs3cret\r\n").ready)
 
     def test_whatIsNoDaemonIsPassedOver(self):
         for answer in [
@@ -220,7 +276,7 @@ class OutageTests(DirectoryCase):
         self.network.run()
         self.assertEqual((self.ids(web), web.daemon), (["new", "same"], self.a.url))
         self.assertIn("out of date", web.problem)
-        self.assertEqual(self.b.received.count(b"limit=2000"), 1)
+        self.assertEqual(self.lists(self.b), 0)
         self.a.kill()
         self.network.run(10)
         self.assertEqual((self.ids(web), web.outOfDate), (["new", "same"], True))

@@ -105,6 +105,19 @@ class LivenessTests(PoolCase):
         self.network.run(1.1)
         self.successResultOf(acquired)
 
+    def test_backoffOutlastsConnectionsThatDoNotLast(self):
+        [server] = self.servers(1)
+        pool = self.pool([server])
+
+        def waitAfter(lasting):
+            self.network.run(lasting)
+            server.hangUp()
+            return self.network.until(pool.live, 15.1, step=0.05)
+
+        waits = [waitAfter(4.5) for _ in range(8)]
+        self.assertGreater(min(waits[4:]), 7.4)
+        self.assertLess(waitAfter(5.1), 1)
+
     def test_stopFailsCallersAndStartWorksAgain(self):
         [server] = self.servers(1)
         server.freeze()
@@ -277,7 +290,7 @@ class DirectoryTests(PoolCase):
         self.network.run(70)
         self.assertEqual((self.used(pool), a.connections(), b.connections()), ({c}, [], []))
 
-    def test_staleIsALastResortAndDownIsNone(self):
+    def test_staleIsALastResort(self):
         a, b = self.servers(2)
         self.daemon.beat("a", address=a.address, ttl=20, stale=1)
         self.daemon.beat("b", address=b.address)
@@ -288,10 +301,71 @@ class DirectoryTests(PoolCase):
         self.network.run()
         self.assertEqual(self.used(pool), {a})
         self.daemon.leave("b")
-        self.network.run(20)
+        self.daemon.leave("a")
+        self.network.run()
         acquired = pool.acquire(0)
         self.network.run()
         self.assertIn("no live member of 'web'", str(self.failureResultOf(acquired, NoLivePeer)))
+
+    def cutOff(self, count):
+        """Servers that the registry hears no more from, and calls down one after the other."""
+        servers = self.servers(count)
+        for id, server in enumerate(servers):
+            self.daemon.beat(str(id), address=server.address, ttl=20 + id)
+        return servers
+
+    def test_keepsThePeersThatItHearsWhenAllAreDown(self):
+        servers = self.cutOff(8)
+        whole, subset = self.pool(self.web), self.pool(self.web, 3)
+        mine = self.used(subset)
+        self.network.run(600)
+        self.assertEqual(self.daemon.counts(), {"down": 8})
+        self.assertEqual((self.used(whole), self.used(subset)), (set(servers), mine))
+        servers[0].kill()
+        self.daemon.leave("1")
+        self.daemon.drain("2")
+        self.daemon.fail("3")
+        self.network.run(1)
+        self.assertEqual(self.used(whole), set(servers[4:]))
+        self.daemon.beat("7")
+        self.network.run(61)
+        self.assertEqual(self.used(whole), {servers[7]})
+        self.assertEqual([server for server in servers[4:] if server.connections()], servers[7:])
+
+    def test_keepsThemTooWhenTheOnlyListedPeerIsDead(self):
+        servers = self.cutOff(2)
+        [dead] = self.servers(1)
+        dead.kill()
+        self.daemon.beat("dead", address=dead.address)
+        pool = self.pool(self.web)
+        self.network.run(100)
+        self.assertEqual(self.used(pool), set(servers))
+
+    def test_neverConnectsToAMemberThatIsDown(self):
+        [server] = self.cutOff(1)
+        self.network.run(30)
+        acquired = self.pool(self.web).acquire(1)
+        self.network.run(1.1)
+        self.failureResultOf(acquired, NoLivePeer)
+        self.assertEqual(server.attempts, [])
+
+    def test_drainedPeerIsNotUsedEvenIfItIsTheLast(self):
+        a, b = self.servers(2)
+        self.daemon.beat("a", address=a.address)
+        self.daemon.beat("b", address=b.address)
+        pool = self.pool(self.web)
+        links = [self.take(pool) for _ in range(2)]
+        self.daemon.drain("a")
+        self.network.run()
+        self.assertEqual(self.used(pool), {b})
+        self.daemon.drain(None)
+        self.network.run(1)
+        self.assertEqual(pool.live(), {})
+        self.assertFalse(any(link.transport.ended for link in links))  # answers may be due
+        self.daemon.resume(None)
+        self.daemon.resume("a")
+        self.network.run(1)
+        self.assertEqual(self.used(pool), {a, b})
 
     def test_newcomerTakesOverOnlyOnceHeard(self):
         servers = self.servers(30)

@@ -11,6 +11,7 @@ from twisted.web.client import BrowserLikePolicyForHTTPS
 
 from heartbeat_tw import HeartbeatProtocol, MissedPings
 from heartbeat_tw.client import Announcer, Directory, NoLivePeer, PeerPool
+from heartbeat_tw.protocols.amp import AMPHeartbeat
 from tests.client.support import logged
 from tests.support.daemon import Daemon
 from tests.support.real import eventually, scratch, sleep
@@ -91,7 +92,15 @@ class Ping(amp.Command):
     pass
 
 
+class Work(amp.Command):
+    pass
+
+
 class Server(amp.AMP):
+    @Work.responder
+    def work(self):
+        return {}
+
     @Ping.responder
     def ping(self):
         return {}
@@ -112,13 +121,30 @@ class Client(HeartbeatProtocol, amp.AMP):
     def sendPing(self):
         self.callRemote(Ping).addErrback(lambda failure: None)
 
+    @Ping.responder
+    def ping(self):
+        return {}
+
+
+class PingingServer(Client, Server):
+    pingInterval = 0.13
+
+
+class ReadyClient(AMPHeartbeat, amp.AMP):
+    pingInterval = 0.2
+    failureDetector = MissedPings(10)
+
+
+class ReadyServer(ReadyClient, Server):
+    pingInterval = 0.13
+
 
 class PoolTests(RealCase):
     """With AMP, over TLS."""
 
-    async def serve(self):
+    async def serve(self, protocol=Server):
         server, authority = certificate(scratch(self))
-        factory = Factory.forProtocol(Server)
+        factory = Factory.forProtocol(protocol)
         factory.connections = self.connections = []
         endpoint = serverFromString(reactor, f"ssl:0:interface=127.0.0.1:privateKey={server}")
         self.port = await endpoint.listen(factory)
@@ -138,6 +164,18 @@ class PoolTests(RealCase):
             [client] = {await caller for caller in callers}
             self.assertEqual(await client.callRemote(Ping), {})
             await eventually(lambda: not self.connections)
+
+    async def test_closedWhenUnusedThoughTheServerPingsToo(self):
+        for client, server in (Client, PingingServer), (ReadyClient, ReadyServer):
+            endpoint = await self.serve(server)
+            pool = self.start(PeerPool(endpoint, Factory.forProtocol(client), idleTimeout=0.7))
+            link = await pool.acquire()
+            for _ in range(5):
+                await sleep(0.2)
+                await link.callRemote(Work)
+            began = time.monotonic()
+            await eventually(lambda: not self.connections, 5)
+            self.assertGreater(time.monotonic() - began, 0.5)
 
     async def test_peerThatStopsReading(self):
         pool = self.start(PeerPool(await self.serve(), Factory.forProtocol(Client)))

@@ -9,18 +9,13 @@ from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from heartbeat_tw._connection import HeartbeatProtocol, TCPKeepalive
-from heartbeat_tw._wire.lines import ERROR, OK, PING, PONG, TRY_AGAIN, LineCutter
+from heartbeat_tw._connection import HeartbeatProtocol, TCPKeepalive, monitorOf
+from heartbeat_tw._wire.lines import ERROR, OK, PING, PONG, TRY_AGAIN, LineCutter, requestLine
 from heartbeat_tw._wire.values import shown
-from heartbeat_tw.client._connections import close
-from heartbeat_tw.client._errors import Refused
+from heartbeat_tw.client._errors import Refused, TryAgain
 from heartbeat_tw.interfaces import IFailureDetector
 
 Answered = Callable[[Exception | None], None]
-
-
-class TryAgain(Exception):
-    """The daemon's own passing trouble."""
 
 
 @implementer(IFailureDetector)
@@ -40,16 +35,17 @@ class AnswerWithin:
         return firstPing + self.seconds
 
 
-class Session(HeartbeatProtocol, Protocol):
+class LineClient(HeartbeatProtocol, Protocol):
     """
     Matches replies to requests. It takes requests only once the daemon has answered a ping, so a
     frozen daemon finds no old beats when it wakes, and a bad token is one refusal and not many.
 
+    @param process: The name by which the daemon tells this client's leaves from another's.
     @param ready: Called whenever the daemon has answered every request so far.
-    @param ended: Called once, with the cause, when the session is of no more use.
+    @param ended: Called once, with the cause, when the connection is of no more use.
 
     @ivar busy: Requests, or the first ping, have yet to be answered.
-    @ivar vouches: It has carried a beat, so its pings keep members up.
+    @ivar hasBeaten: It has carried a beat, so its pings keep members up.
     """
 
     closeGrace = 0
@@ -57,22 +53,25 @@ class Session(HeartbeatProtocol, Protocol):
     transport: Any
 
     def __init__(
-        self, token: str | None, ready: Callable[[], None], ended: Callable[[BaseException], None]
+        self,
+        token: str | None,
+        process: str,
+        ready: Callable[[], None],
+        ended: Callable[[BaseException], None],
     ) -> None:
         self._token = token
+        self._process = process
         self._ready = ready
         self._ended = ended
         self._cutter = LineCutter()
         self._expected: deque[tuple[bytes, Answered]] = deque()
         self._over = False
         self.busy = True
-        self.vouches = False
+        self.hasBeaten = False
 
     def connectionMade(self) -> None:
-        if self._token:
-            self.request([(f"auth {self._token}\n".encode(), self._vital)])
-        else:
-            self.pingNow()
+        auth = [(f"auth {self._token}\n".encode(), self._required)] if self._token else []
+        self.request([*auth, (requestLine("hello", self._process), self._greeted)])
 
     def request(self, requests: Iterable[tuple[bytes, Answered]]) -> None:
         lines = []
@@ -88,12 +87,17 @@ class Session(HeartbeatProtocol, Protocol):
         self._expected.append((PONG, self._ponged))
         self.transport.write(PING)
 
-    def _vital(self, error: Exception | None) -> None:
+    def _greeted(self, error: Exception | None) -> None:
+        # A daemon of release 0.1 refuses `hello`. Any graver refusal is repeated for the ping.
+        if not isinstance(error, Refused):
+            self._required(error)
+
+    def _required(self, error: Exception | None) -> None:
         if error is not None:
             self.end(error)
 
     def _ponged(self, error: Exception | None) -> None:
-        self._vital(error)
+        self._required(error)
         if self.busy and not self._over and all(due is PONG for due, _ in self._expected):
             self.busy = False
             self._ready()
@@ -124,4 +128,4 @@ class Session(HeartbeatProtocol, Protocol):
             self._expected.clear()
             if error is not None:
                 self._ended(error)
-            close(self)
+            monitorOf(self).close()

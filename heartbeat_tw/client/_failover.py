@@ -6,34 +6,23 @@ from math import inf
 from random import uniform
 from typing import Any
 
-from twisted.application.internet import backoffPolicy
 from twisted.logger import Logger, LogLevel
 
+from heartbeat_tw._net.endpoints import describe
+from heartbeat_tw._scheduling import backoff
 from heartbeat_tw.client._errors import Refused
+
+AFTER_REFUSAL = 60  # the longest backoff, in seconds, for what waiting is unlikely to mend
 
 _log = Logger(namespace="heartbeat_tw.client")
 
 
-def backoff(failures: int, longest: float) -> float:
-    """A wait that doubles with each failure, from a sixteenth of `longest`, with jitter."""
-    return backoffPolicy(longest / 32, longest, 2, jitter=float)(failures) * uniform(0.5, 1)
-
-
-def afterRefusal(refusals: int) -> float:
-    return backoff(refusals, 60)
-
-
-def describe(error: BaseException) -> str:
-    """One line on why a connection failed. The HTTP client and OpenSSL both nest their causes."""
-    for reason in getattr(error, "reasons", ()):
-        return describe(reason.value)
-    return str(error).rstrip(".") or type(error).__name__
-
-
 @dataclass(eq=False)
-class Daemon:
+class KnownDaemon:
+    """@ivar target: How to reach it: an endpoint, or a `Location`."""
+
     name: str
-    endpoint: Any
+    target: Any
     working: bool = False
     refusing: bool = False
     failures: int = 0
@@ -41,7 +30,7 @@ class Daemon:
     problem: str | None = None
 
 
-class Rota:
+class Failover:
     """
     Daemons take turns in the order given, and each has a backoff of its own.
 
@@ -50,28 +39,27 @@ class Rota:
     """
 
     def __init__(
-        self, client: str, endpoints: Mapping[str, Any], now: Callable[[], float], longest: float
+        self, client: str, targets: Mapping[str, Any], now: Callable[[], float], longest: float
     ) -> None:
-        self.daemons = [Daemon(name, endpoint) for name, endpoint in endpoints.items()]
+        self.daemons = [KnownDaemon(name, target) for name, target in targets.items()]
         self._client = client
         self._now = now
         self._longest = longest
         self._notBefore = -inf
 
-    def next(self, avoid: Daemon | None = None) -> tuple[Daemon, float]:
+    def next(self) -> tuple[KnownDaemon, float]:
         """The daemon to try, and the seconds to wait first."""
         now = self._now()
         soonest = max(now, self._notBefore)
-        others = (daemon for daemon in self.daemons if daemon is not avoid)
-        daemon = min(others, key=lambda daemon: max(daemon.notBefore, soonest))
+        daemon = min(self.daemons, key=lambda daemon: max(daemon.notBefore, soonest))
         return daemon, max(daemon.notBefore, soonest) - now
 
-    def worked(self, daemon: Daemon) -> None:
+    def worked(self, daemon: KnownDaemon) -> None:
         if not daemon.working:
             _log.info("{client} is using {daemon}", client=self._client, daemon=daemon.name)
         daemon.working, daemon.refusing, daemon.failures, daemon.problem = True, False, 0, None
 
-    def failed(self, daemon: Daemon, error: BaseException) -> None:
+    def failed(self, daemon: KnownDaemon, error: BaseException) -> None:
         refusing, problem = isinstance(error, Refused), describe(error)
         if problem != daemon.problem:
             _log.emit(
@@ -82,8 +70,8 @@ class Rota:
                 problem=problem,
             )
         failures = daemon.failures + 1 if refusing == daemon.refusing else 1
-        wait = afterRefusal(failures) if refusing else backoff(failures, self._longest)
-        daemon.notBefore = self._now() + wait
+        longest = AFTER_REFUSAL if refusing else self._longest
+        daemon.notBefore = self._now() + backoff(failures, longest)
         if daemon.working:
             self._notBefore = self._now() + uniform(0, self._longest)
         daemon.working, daemon.refusing = False, refusing
