@@ -1,0 +1,5 @@
+"""heartbeatctl: the registry from a shell."""
+
+from heartbeat_tw._cli.commands import main
+
+__all__ = ["main"]

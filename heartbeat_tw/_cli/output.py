@@ -1,0 +1,142 @@
+"""Text for a person at a terminal, and JSON for a script."""
+
+import json
+import re
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from os import environ
+from typing import Any
+
+import click
+
+_COLOURS = {"up": "green", "stale": "yellow", "down": "red", "maintenance": "blue"}
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+# Controls, line separators, surrogates, and the marks that reorder the text around them.
+_HARMFUL = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(value: object) -> str:
+    """Text that cannot move the cursor, or pass for a line or column of its own."""
+    return _HARMFUL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def say(text: str) -> None:
+    click.echo(text, color=False if environ.get("NO_COLOR") else None)
+
+
+def warn(message: object) -> None:
+    with suppress(OSError):  # a job goes on when nobody reads its errors
+        click.echo(f"heartbeatctl: {harmless(message)}", err=True)
+
+
+def sayJSON(value: object) -> None:
+    click.echo(json.dumps(value))  # in ASCII, so it is harmless as it is
+
+
+def sayOutcome(asJSON: bool, answer: object, sentence: str) -> None:
+    if asJSON:
+        sayJSON(answer)
+    else:
+        say(harmless(sentence))
+
+
+def coloured(state: str) -> str:
+    return click.style(state, fg=_COLOURS[state]) if state in _COLOURS else state
+
+
+def sayTable(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A column headed STATE is coloured."""
+    cells = [list(header), *([harmless(cell) for cell in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = [
+        "  ".join(
+            (coloured(cell) if name == "STATE" else cell) + " " * (width - _width(cell))
+            for name, cell, width in zip(header, row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+    say("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    spacing = [each for each in text if not unicodedata.combining(each)]
+    return len(spacing) + sum(unicodedata.east_asian_width(each) in "WF" for each in spacing)
+
+
+def duration(seconds: float) -> str:
+    """Its two largest units, such as `2h30m`."""
+    if seconds < 10:
+        return f"{max(seconds, 0):.2g}s"
+    parts: list[str] = []
+    left = round(seconds)
+    for unit, length in _UNITS:
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def localTime(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
+
+
+def stateOf(member: Mapping[str, Any]) -> str:
+    """The daemon calls a live member in maintenance stale, which would mislead a person."""
+    drained = member.get("maintenance") is not None and member["state"] == "stale"
+    return "maintenance" if drained else str(member["state"])
+
+
+def describeMaintenance(window: Mapping[str, Any]) -> str:
+    until = localTime(window["until"]) if window.get("until") else "resumed"
+    return f"out until {until}" + (f": {window['reason']}" if window.get("reason") else "")
+
+
+def notesOn(member: Mapping[str, Any]) -> str:
+    notes = []
+    if (window := member.get("maintenance")) is not None:
+        notes.append(describeMaintenance(window))
+    if (reason := member.get("reason")) == "failed" and member.get("lastFailure"):
+        failure = member["lastFailure"]
+        notes.append(
+            f"failed: {failure['reason'] or 'exit status {exitStatus}'.format_map(failure)}"
+        )
+    elif reason and reason != "maintenance":
+        notes.append(reason)
+    if member.get("started"):
+        notes.append(f"running since {localTime(member['started'])}")
+    if member.get("conflict"):
+        notes.append("two processes use this id")
+    if (member.get("schedule") or {}).get("cron"):
+        notes.append("runs at {cron} {tz}".format_map(member["schedule"]))
+    if meta := member.get("meta"):
+        notes.append(" ".join(f"{key}={_plain(value)}" for key, value in meta.items()))
+    return "; ".join(notes)
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+@contextmanager
+def progress(verb: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the bytes so far. It draws only on a terminal."""
+    drawnAt, visible = 0.0, sys.stderr.isatty()
+
+    def update(done: int) -> None:
+        nonlocal drawnAt
+        if visible and time.monotonic() - drawnAt > 0.1:
+            drawnAt = time.monotonic()
+            share = f" of {total / 1e6:.1f}" if total else ""
+            click.echo(f"\r{verb} {done / 1e6:.1f}{share} MB", nl=False, err=True)
+
+    try:
+        yield update
+    finally:
+        if drawnAt:
+            click.echo("\r\x1b[K", nl=False, err=True)

@@ -1,0 +1,150 @@
+"""The commands that make a few requests and end."""
+
+import json
+import socket
+import subprocess
+import sys
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from heartbeat_tw._cli import output
+from tests.cli.support import CommandCase, LocalDaemon
+from tests.support.real import freePort, sleep
+from tests.support.tls import certificate
+
+
+class ListTests(CommandCase):
+    async def test_tables(self):
+        self.daemon.beat("日本", address="a:1", ttl=150, note="\x1b[2Jone\ntwo\u202e")
+        self.daemon.beat("b", ttl=9000)
+        self.daemon.beat("d", service="db")
+        self.daemon.fail("d", service="db", reason="disk full")
+        self.assertEqual(
+            (await self.ctl("ls")).stdout,
+            "SERVICE  UP  STALE  DOWN\ndb       0   0      1\nweb      2   0      0\n",
+        )
+        header, b, wide = (await self.ctl("ls", "web")).stdout.splitlines()
+        self.assertRegex(b, r"^b +up +\S+s +- +2h30m$")
+        self.assertEqual(wide.split()[-2:], ["2m30s", r"note=\x1b[2Jone\ntwo\u202e"])
+        self.assertEqual(wide.index("up") + 2, header.index("STATE"))
+        down = await self.ctl("ls", "--state", "DOWN", color=True)
+        self.assertRegex(down.stdout, "\ndb +d +\x1b\\[31mdown\x1b\\[0m .*failed: disk full\n$")
+        plain = await self.ctl("ls", "db", color=True, env={"NO_COLOR": "1"})
+        self.assertNotIn("\x1b", plain.stdout)
+
+    async def test_jsonHasEveryPage(self):
+        for number in range(2500):
+            self.daemon.beat(f"m{number}")
+        result = await self.ctl("--json", "ls", "web")
+        self.assertEqual(len({each["id"] for each in json.loads(result.stdout)["members"]}), 2500)
+
+    async def test_check(self):
+        self.daemon.beat("a")
+        self.daemon.fail("b")
+        for names, status in [((), 4), (("web",), 4), (("web", "a"), 0), (("web", "x"), 4)]:
+            self.assertEqual((await self.ctl("ls", *names, "--check")).exit_code, status, names)
+        waiting = self.ctl("ls", "web", "--check", "--wait", "20")
+        await sleep(0.2)
+        self.daemon.beat("b")
+        self.assertEqual((await waiting).exit_code, 0)
+
+    async def test_history(self):
+        for id in "ab":
+            self.daemon.fail(id, reason=f"{id} broke")
+            await sleep(0.02)
+        self.daemon.beat("a")
+        await sleep(0.02)
+        _, newest, oldest = (await self.ctl("history", "web")).stdout.splitlines()
+        self.assertRegex(newest, "^web +b .* still down .*b broke")
+        self.assertRegex(oldest, r"^web +a( +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d){2} .*a broke")
+        result = await self.ctl("history", "--limit", "1", "--json")
+        self.assertEqual([each["id"] for each in json.loads(result.stdout)["outages"]], ["b"])
+        self.assertIn("--limit", self.onlyError(result))
+
+
+class ChangeTests(CommandCase):
+    async def test_drainAndResume(self):
+        self.daemon.beat("a")
+        result = await self.ctl("drain", "web", "a", "--for", "2 hours", "--reason", "a&b #1")
+        self.assertRegex(result.output, "^web a is out until 20.*: a&b #1\n$")
+        self.assertRegex((await self.ctl("ls", "web")).stdout, "a +maintenance .*: a&b #1")
+        self.assertIn("not listed", self.onlyError(await self.ctl("drain", "wbe")))
+        await self.ctl("drain", "web")
+        self.assertIn("web a is still out", self.onlyError(await self.ctl("resume", "web")))
+        self.assertEqual((await self.ctl("resume", "web", "a")).output, "web a is resumed\n")
+        self.assertEqual(self.daemon.states(), {"a": "up"})
+
+    async def test_leave(self):
+        self.daemon.beat("a", address="new:1")
+        self.assertIn("stays", (await self.ctl("leave", "web", "a", "--address", "old:1")).stdout)
+        self.assertEqual(self.daemon.states(), {"a": "up"})
+        self.assertEqual((await self.ctl("leave", "web", "a")).stdout, "web a has left\n")
+        self.assertEqual(self.daemon.states(), {})
+
+    async def test_anEmptyIdIsNotTheWholeService(self):
+        self.daemon.beat("a")
+        self.assertIn("id is empty", self.onlyError(await self.ctl("drain", "web", "")))
+        self.assertEqual(self.daemon.states(), {"a": "up"})
+
+
+class ConnectingTests(CommandCase):
+    async def test_errorsAreOneLineAndHaveTheirOwnStatus(self):
+        nobody = f"http://127.0.0.1:{freePort()}"
+        for status, cause, arguments in [
+            (1, "status 400: for must be a duration", ("drain", "web", "--for", "ever")),
+            (2, "http://HOST:8741", ("ls", "--url", "reg1:8741")),
+            (2, "no PEM certificate", ("ls", "--ca-file", __file__)),
+            (3, f"{nobody}: Connection was refused", ("ls", "--url", nobody)),
+        ]:
+            result = await self.ctl(*arguments)
+            self.assertIn(cause, self.onlyError(result))
+            self.assertEqual((result.exit_code, result.stdout), (status, ""))
+
+    async def test_passesDeadFrozenAndOutOfDateDaemons(self):
+        behind = LocalDaemon(self)
+        behind.beat("old")
+        behind.fallBehind()
+        self.daemon.beat("new")
+        with socket.create_server(("127.0.0.1", 0)) as frozen:
+            bad = [f"http://127.0.0.1:{port}" for port in (freePort(), frozen.getsockname()[1])]
+            urls = {"HEARTBEAT_URL": f"{bad[0]}, {bad[1]} {behind.url},{self.daemon.url}/\n"}
+            result = await self.ctl("ls", "web", "--timeout", "1", env=urls)
+        self.assertEqual((result.stdout.splitlines()[1].split()[0], result.stderr), ("new", ""))
+        result = await self.ctl("ls", "web", "--url", behind.url)
+        self.assertIn("\nold ", result.stdout)
+        self.assertIn("out of date", self.onlyError(result))
+
+    async def test_waitsForADaemonThatSaysTryAgain(self):
+        self.daemon.beat("a")
+        self.daemon.refuseChanges()
+        leaving = self.ctl("leave", "web", "a")
+        await sleep(0.3)
+        self.assertEqual(self.daemon.states(), {"a": "up"})
+        self.daemon.refuseChanges(False)
+        self.assertEqual(((await leaving).exit_code, self.daemon.states()), (0, {}))
+
+    async def test_tokenFileFromNotepadAndPrivateCA(self):
+        server, authority = certificate(self.directory)
+        daemon = LocalDaemon(self, token="s3cret", pem=server)
+        file = self.directory / "token"
+        file.write_bytes(b"\xef\xbb\xbfs3cret\r\nolder\r\n")
+        settings = {"HEARTBEAT_URL": daemon.url, "HEARTBEAT_CA_FILE": str(authority)}
+        self.assertIn("401", self.onlyError(await self.ctl("ls", env=settings)))
+        settings["HEARTBEAT_TOKEN_FILE"] = str(file)
+        self.assertEqual((await self.ctl("ls", env=settings)).exit_code, 0)
+        del settings["HEARTBEAT_CA_FILE"]
+        self.assertIn("verify failed", self.onlyError(await self.ctl("ls", env=settings)))
+
+
+class StartTests(SynchronousTestCase):
+    def test_noNetworkCodeIsLoadedBeforeACommandNeedsIt(self):
+        script = "import sys, heartbeat_tw._cli; print(*sys.modules)"
+        loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+        self.assertIn("click", loaded)
+        self.assertEqual(loaded & {"twisted.internet.reactor", "twisted.web", "OpenSSL"}, set())
+
+    def test_durations(self):
+        self.assertEqual(
+            [output.duration(each) for each in (-1, 0.25, 9.99, 59.6, 150, 3601, 90_000)],
+            ["0s", "0.25s", "10s", "1m", "2m30s", "1h", "1d1h"],
+        )
