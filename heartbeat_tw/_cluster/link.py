@@ -1,0 +1,163 @@
+"""
+A connection between two daemons. It starts as an HTTP request, which carries the token, and is
+then upgraded to messages: each a length, a line of JSON, and any bytes that go with it.
+
+Any daemon accepts one, and first says whom it takes for the leader.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.protocol import Factory, connectionDone
+from twisted.internet.ssl import Certificate, trustRootFromCertificates
+from twisted.protocols.basic import Int32StringReceiver
+from twisted.python.failure import Failure
+from twisted.web.client import BrowserLikePolicyForHTTPS
+
+from heartbeat_tw._cluster.tree import Leader, Peer, encode
+from heartbeat_tw._net.endpoints import setNoDelay
+from heartbeat_tw._net.http import locate
+from heartbeat_tw._timer import HashedWheelTimer
+
+LINK_PATH = "/v1/cluster"
+LINK_UPGRADE = b"heartbeat-cluster"
+
+Message = dict[str, Any]
+
+_MAX_HEAD = 16384
+_PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
+
+
+class Greeting(NamedTuple):
+    """@ivar led: It leads, or has a link to the leader."""
+
+    name: str
+    leader: Leader | None
+    led: bool
+
+    def encode(self) -> Message:
+        return self._asdict()
+
+    @classmethod
+    def decode(cls, message: Message) -> "Greeting":
+        leader = None
+        if message["leader"]:
+            cluster, epoch, peer = message["leader"]
+            leader = Leader(cluster, epoch, peer and Peer(*peer))
+        return cls(message["name"], leader, message["led"])
+
+
+class Link(Int32StringReceiver):
+    """Whoever has it sets `received` and `lost`. Neither is called after `close` or `abort`."""
+
+    MAX_LENGTH = 64_000_000
+    transport: Any
+
+    def __init__(self, opening: Callable[["Link"], object] = lambda link: None) -> None:
+        self.received: Callable[[Message, bytes], object] = _ignore
+        self.lost: Callable[[Exception], object] = _ignore
+        self._opening = opening
+
+    def connectionMade(self) -> None:
+        setNoDelay(self.transport)
+        self._opening(self)
+
+    def send(self, message: Message, payload: bytes = b"") -> None:
+        self.sendString(b"%s\n%s" % (encode(message), payload))
+
+    def stringReceived(self, string: bytes) -> None:
+        line, _, payload = string.partition(b"\n")
+        self.received(json.loads(line), payload)
+
+    def close(self) -> None:
+        self.received = self.lost = _ignore
+        self.transport.loseConnection()
+
+    def abort(self) -> None:
+        self.received = self.lost = _ignore
+        if self.connected:
+            self.transport.abortConnection()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        lost, self.connected = self.lost, False
+        self.received = self.lost = _ignore
+        assert isinstance(reason.value, Exception)
+        lost(reason.value)
+
+
+def _ignore(*arguments: object) -> None:
+    """Nobody has the link."""
+
+
+class _OutgoingLink(Link):
+    _head: bytes | None = b""  # None once it has been upgraded
+
+    def dataReceived(self, data: bytes) -> None:
+        if self._head is not None:
+            self._head += data
+            head, complete, data = self._head.partition(b"\r\n\r\n")
+            status = head.partition(b"\r\n")[0][:80].decode("latin-1")
+            if not complete and len(head) < _MAX_HEAD:
+                return
+            if not status.startswith("HTTP/1.1 101"):
+                lost = self.lost
+                self.abort()
+                tokenRefused = status.startswith(("HTTP/1.1 401", "HTTP/1.1 403"))
+                hint = "; every daemon needs the same --token-file" if tokenRefused else ""
+                lost(ConnectionError(f"it answered {status!r}{hint}"))
+                return
+            self._head = None
+        super().dataReceived(data)
+
+
+class Dialer:
+    """@param trusted: The PEM certificates that `https` is verified with, if not the system's."""
+
+    def __init__(
+        self, timer: HashedWheelTimer, token: Callable[[], str | None], trusted: str | None
+    ) -> None:
+        self._timer = timer
+        self._token = token
+        roots = [Certificate.loadPEM(pem) for pem in _PEM.findall(trusted or "")]
+        self._tls = BrowserLikePolicyForHTTPS(trustRootFromCertificates(roots) if roots else None)
+
+    async def dial(self, peer: Peer, timeout: float) -> tuple[Link, Greeting]:
+        """Raises `ConnectionRefusedError`, Twisted's, if nothing listens there."""
+        assert peer.url is not None
+        location = locate(self._timer.clock, peer.url, self._tls)
+        link, token = _OutgoingLink(), self._token()
+        request = [
+            *(["PROXY UNKNOWN"] if peer.proxied else []),
+            f"PUT {LINK_PATH} HTTP/1.1",
+            f"Host: {location.origin.partition('://')[2]}",
+            *([f"Authorization: Bearer {token}"] if token else []),
+            f"Connection: Upgrade\r\nUpgrade: {LINK_UPGRADE.decode()}\r\n\r\n",
+        ]
+
+        def ask(_: object) -> Deferred[Message]:
+            greeted: Deferred[Message] = Deferred()
+
+            def greet(message: Message, payload: bytes) -> None:
+                link.received = link.lost = _ignore
+                greeted.callback(message)
+
+            link.received, link.lost = greet, greeted.errback
+            link.transport.write("\r\n".join(request).encode())
+            return greeted
+
+        def late(result: object, timeout: float) -> object:
+            if isinstance(result, Failure):
+                raise TimeoutError(f"no answer within {timeout:g} s")
+            return result
+
+        factory = Factory.forProtocol(lambda: link)
+        factory.noisy = False
+        asking = maybeDeferred(location.endpoint.connect, factory).addCallback(ask)
+        try:
+            return link, Greeting.decode(await asking.addTimeout(timeout, self._timer, late))
+        except BaseException:
+            link.abort()
+            raise
