@@ -63,6 +63,7 @@ class Head(NamedTuple):
     """
     @ivar key: Names the latest snapshot, which has `parts` parts and follows batch `number`.
     @ivar size: The characters in that snapshot.
+    @ivar weight: That of all batches up to `number`; see `weigh`.
     @ivar oldest: The first batch that has not been deleted.
     """
 
@@ -70,6 +71,7 @@ class Head(NamedTuple):
     parts: int = 0
     number: int = 0
     size: int = 0
+    weight: int = 0
     oldest: int = 1
 
     def encode(self) -> bytes:
@@ -101,6 +103,11 @@ def batchPath(number: int) -> str:
 
 def partPath(key: str, index: int) -> str:
     return f"{SNAPSHOTS}/{key}-{index}"
+
+
+def weigh(lines: list[str]) -> int:
+    """What a batch costs to keep and to read. A znode costs something, however little it holds."""
+    return max(sum(map(len, lines)), 4096)
 
 
 def inParts(lines: Iterable[str]) -> Iterator[list[str]]:

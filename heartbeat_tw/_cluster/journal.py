@@ -1,0 +1,155 @@
+"""The leader's journal in ZooKeeper, and its compaction."""
+
+from collections.abc import Callable, Sequence
+
+from twisted.internet.defer import Deferred
+
+from heartbeat_tw._cluster import election
+from heartbeat_tw._cluster.coordinator import (
+    Check,
+    Conflict,
+    Connection,
+    Create,
+    Delete,
+    Operation,
+    Replace,
+)
+from heartbeat_tw._cluster.membership import Membership
+from heartbeat_tw._cluster.replica import Replica
+from heartbeat_tw._cluster.tree import (
+    JOURNAL,
+    PART,
+    SNAPSHOTS,
+    Head,
+    Leader,
+    batchPath,
+    inParts,
+    newName,
+    pack,
+    partPath,
+    required,
+)
+
+_DELETES = 200  # in one transaction
+
+
+class ZooKeeperJournal:
+    """
+    A write is repeated on each new connection until it is made, or the journal is closed. One that
+    finds its batch there already was made on an earlier connection, as nobody else passes the check.
+
+    @param stored: Is given each batch's number and data, before the core hears of it.
+    """
+
+    maxBatch = PART
+    compactAfter = 4_000_000  # the least weight of batches that is worth a snapshot
+    kept = 100  # batches before the snapshot, so that a daemon just behind need not load that
+
+    def __init__(
+        self,
+        leader: Leader,
+        membership: Membership,
+        replica: Replica,
+        stored: Callable[[int, bytes], object],
+    ) -> None:
+        self.head: Head | None = None
+        self._leader = leader
+        self._membership = membership
+        self._replica = replica
+        self._stored = stored
+        self._batch: tuple[list[str], bytes, Deferred[None]] | None = None
+        self._writingOn: Connection | None = None
+        self._compactingOn: Connection | None = None
+        self._closed = False
+
+    def write(self, lines: list[str]) -> Deferred[None]:
+        written: Deferred[None] = Deferred()
+        self._batch, self._writingOn = (lines, pack(lines), written), None
+        self.advance()
+        return written
+
+    def close(self) -> None:
+        self._closed = True
+
+    def advance(self) -> None:
+        """Start whatever is due. Call it when there is a new connection."""
+        connection, head = self._membership.connection, self.head
+        if connection is None or self._closed:
+            return
+        if self._batch and connection is not self._writingOn:
+            self._writingOn = connection
+            self._membership.run(connection, self._write(connection, *self._batch))
+        if connection is not self._compactingOn and (head is None or self._outweighs(head)):
+            self._compactingOn = connection
+            self._membership.run(connection, self._compact(connection))
+
+    def _outweighs(self, head: Head) -> bool:
+        """A snapshot then costs no more than the batches did, so each change is written twice."""
+        return self._replica.weight - head.weight > max(head.size, self.compactAfter)
+
+    async def _write(
+        self, connection: Connection, lines: list[str], data: bytes, written: Deferred[None]
+    ) -> None:
+        number, fence = self._replica.number + 1, election.fence(self._leader)
+        follows = [Check(batchPath(number - 1), 0)] if number > 1 else []
+        try:
+            await connection.transact([*fence, *follows, Create(batchPath(number), data)])
+        except Conflict as conflict:
+            if conflict.index < len(fence):
+                return  # Another daemon leads, as the watch on its znode is about to say.
+            if conflict.index < len(fence) + len(follows):
+                # ZooKeeper has been restored from a backup, and the views are ahead of it.
+                await election.resign(connection, self._leader, startAgain=True)
+                return
+        if not self._closed:
+            self._batch = None
+            self._replica.record(lines, data)
+            self._stored(number, data)
+            written.callback(None)
+            self.advance()
+
+    async def _compact(self, connection: Connection) -> None:
+        """
+        Each step replaces the head at the version that it expects. So a step that arrives late,
+        from a connection that has ended, cannot name a snapshot that has since been swept away.
+        """
+        node = required(JOURNAL, await connection.get(JOURNAL))
+        version = node.version
+
+        async def step(head: Head, operations: Sequence[Operation] = ()) -> Head:
+            nonlocal version
+            await self._transact(connection, Replace(JOURNAL, head.encode(), version), *operations)
+            version += 1
+            return head
+
+        async def sweep(head: Head) -> Head:
+            names = required(SNAPSHOTS, await connection.children(SNAPSHOTS))
+            unused = [name for name in names if name.rpartition("-")[0] != head.key]
+            for start in range(0, len(unused), _DELETES):
+                chunk = unused[start : start + _DELETES]
+                await step(head, [Delete(f"{SNAPSHOTS}/{name}") for name in chunk])
+            while numbers := range(head.oldest, head.number - self.kept + 1)[:_DELETES]:
+                deletes = [Delete(batchPath(number)) for number in numbers]
+                head = await step(head._replace(oldest=numbers.stop), deletes)
+            return head
+
+        try:
+            head = self.head = await sweep(Head.decode(node.data))
+            if self._outweighs(head) and not self._closed:
+                self.head = await sweep(await step(await self._snapshot(connection, head)))
+        except Conflict:
+            self.head = None  # The next batch has it read again.
+        self._compactingOn = None
+
+    async def _snapshot(self, connection: Connection, earlier: Head) -> Head:
+        replica = self._replica
+        head = Head(newName(), 0, replica.number, 0, replica.weight, earlier.oldest)
+        for lines in inParts(replica.view.dump()):
+            await self._transact(connection, Create(partPath(head.key, head.parts), pack(lines)))
+            head = head._replace(parts=head.parts + 1, size=head.size + sum(map(len, lines)))
+        return head
+
+    def _transact(self, connection: Connection, *operations: Operation) -> Deferred[None]:
+        if self._closed:
+            raise Conflict(0)
+        return connection.transact([*election.fence(self._leader), *operations])

@@ -1,0 +1,129 @@
+"""This daemon's copy of the journal: the view, and the number of the last batch that is in it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.task import deferLater
+
+from heartbeat_tw._cluster.tree import JOURNAL, Head, batchPath, partPath, unpack, weigh
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._timer import HashedWheelTimer
+
+Read = Callable[[str], Deferred[bytes | None]]
+"""Gives a znode's data, from ZooKeeper or by way of the leader."""
+
+_RECENT = 8_000_000  # bytes of batches that are kept for followers that have missed them
+_AHEAD = 16  # reads that are under way at once
+
+
+class Replica:
+    """
+    @ivar loaded: The view is the whole of the registry, as it was after batch `number`.
+    @ivar recent: The latest batches, by path.
+    """
+
+    def __init__(self, view: View, timer: HashedWheelTimer) -> None:
+        self.view = view
+        self.cluster: str | None = None
+        self.loaded = False
+        self.number = self.weight = 0
+        self.recent: dict[str, bytes] = {}
+        self._timer = timer
+        self._recentSize = 0
+        self._early: dict[int, bytes] = {}
+        self._reading = DeferredLock()
+
+    def follow(self, cluster: str) -> None:
+        if cluster != self.cluster:
+            self.cluster = cluster
+            self._early.clear()
+            self._unload()
+
+    def _unload(self) -> None:
+        self.loaded = self.view.ready = False
+        self.number = self.weight = self._recentSize = 0
+        self.recent.clear()
+
+    def offer(self, number: int, data: bytes) -> None:
+        """A batch that is known to be stored. It may come before its turn, or a second time."""
+        if number > self.number:
+            self._early[number] = data
+        while self.loaded and (data := self._early.pop(self.number + 1, b"")):
+            lines = unpack(data)
+            self.record(lines, data)
+            self.view.apply(lines)
+
+    def record(self, lines: list[str], data: bytes) -> None:
+        """The next batch is stored, and is about to be applied to the view."""
+        self.number += 1
+        self.weight += weigh(lines)
+        self.recent[batchPath(self.number)] = data
+        self._recentSize += len(data) + 200
+        while self._recentSize > _RECENT:
+            self._recentSize -= len(self.recent.pop(next(iter(self.recent)))) + 200
+
+    async def catchUp(self, read: Read) -> None:
+        """Read on to the journal's end, unless the cluster's znodes are made anew meanwhile."""
+        cluster = self.cluster
+        async with self._reading:
+            if self.loaded:
+                await self._readBatches(read, cluster)
+            while cluster == self.cluster:
+                # Only now can the journal's end be told from a batch that has been deleted.
+                head = Head.decode(await read(JOURNAL))
+                if cluster != self.cluster or (self.loaded and self.number + 1 >= head.oldest):
+                    break
+                if await self._load(read, head, cluster):
+                    await self._readBatches(read, cluster)
+        if self.loaded:
+            self.view.ready = True
+
+    async def _load(self, read: Read, head: Head, cluster: str | None) -> bool:
+        """Fails if a later snapshot has taken this one's place."""
+        assert cluster is not None
+        self._unload()
+        self.view.reset(cluster)
+        ahead = _ReadAhead(read, (partPath(head.key, n) for n in range(head.parts)))
+        for _ in range(head.parts):
+            data = await ahead.next()
+            await deferLater(self._timer, 0)
+            if data is None or cluster != self.cluster:
+                return False
+            self.view.load(unpack(data))
+        self.loaded, self.number, self.weight = True, head.number, head.weight
+        self._early = {n: data for n, data in self._early.items() if n > head.number}
+        return True
+
+    async def _readBatches(self, read: Read, cluster: str | None) -> None:
+        first = self.number + 1
+        ahead = _ReadAhead(read, map(batchPath, count(first)))
+        for number in count(first):
+            data = await ahead.next()
+            if number % _AHEAD == 0:
+                await deferLater(self._timer, 0)
+            if data is None or cluster != self.cluster:
+                return
+            self.offer(number, data)
+            if number < self.number:  # The link has brought the rest.
+                return
+
+
+class _ReadAhead:
+    """Reads more and more znodes ahead of their turn, so that a long run does not wait for each."""
+
+    def __init__(self, read: Read, paths: Iterator[str]) -> None:
+        self._read = read
+        self._paths = paths
+        self._reads: deque[Deferred[bytes | Exception | None]] = deque()
+
+    async def next(self) -> bytes | None:
+        for _ in range(2 if len(self._reads) < _AHEAD else 1):
+            if path := next(self._paths, None):
+                # A failure is held as a value, as those after the first are never looked at.
+                self._reads.append(self._read(path).addErrback(lambda failure: failure.value))
+        result = await self._reads.popleft()
+        if isinstance(result, Exception):
+            raise result
+        return result
