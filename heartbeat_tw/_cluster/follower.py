@@ -53,7 +53,6 @@ class LeaderLink:
         self.number = 0
         self.peers: list[Peer] | None = None
         self.ended: str | None = None
-        self.goodbye = False
         self._link = link
         self._relay = relay
         self._replica = replica
@@ -142,9 +141,8 @@ class LeaderLink:
                 reading.errback(LinkLost())
             else:
                 reading.callback(payload if message["found"] else None)
-        if "goodbye" in message:
-            self.goodbye = message["goodbye"]
-            self.end("it has stopped leading")
+        if "resigned" in message:
+            self.end("it has stopped leading", orderly=True)
         elif not self.ended:
             self._relay.advance()
             if message.get("pulse") or "peers" in message:
@@ -179,7 +177,8 @@ class LeaderLink:
         self._link.close()
         self.end("this daemon is stopping")
 
-    def end(self, reason: str) -> None:
+    def end(self, reason: str, orderly: bool = False) -> None:
+        """After an `orderly` end, what is unanswered was never begun, and can wait for the next."""
         if self.ended:
             return
         self.ended = reason
@@ -189,8 +188,8 @@ class LeaderLink:
         doubtful = [job for _, _, answered in self._answered for job in answered]
         self._jobs.clear()
         self._answered.clear()
-        self._relay.detach(jobs if self.goodbye else ())
-        refuse(doubtful if self.goodbye else doubtful + jobs, Unavailable(f"the leader is lost: {reason}"))
+        self._relay.detach(jobs if orderly else ())
+        refuse(doubtful if orderly else doubtful + jobs, Unavailable(f"the leader is lost: {reason}"))
         reads, self._reads = self._reads, {}
         for reading in reads.values():
             reading.errback(LinkLost())

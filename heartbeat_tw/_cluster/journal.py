@@ -22,13 +22,14 @@ from heartbeat_tw._cluster.tree import (
     SNAPSHOTS,
     Head,
     Leader,
+    Packed,
     batchPath,
-    inParts,
     newName,
     pack,
-    partPath,
     required,
+    writeParts,
 )
+from heartbeat_tw._registry.entries import Batch
 
 _DELETES = 200  # in one transaction
 
@@ -41,7 +42,7 @@ class ZooKeeperJournal:
     @param stored: Is given each batch's number and data, before the core hears of it.
     """
 
-    maxBatch = PART
+    batchWeight = PART
     compactAfter = 4_000_000  # the least weight of batches that is worth a snapshot
     kept = 100  # batches before the snapshot, so that a daemon just behind need not load that
 
@@ -57,14 +58,14 @@ class ZooKeeperJournal:
         self._membership = membership
         self._replica = replica
         self._stored = stored
-        self._batch: tuple[list[str], bytes, Deferred[None]] | None = None
+        self._batch: tuple[Packed, Deferred[None]] | None = None
         self._writingOn: Connection | None = None
         self._compactingOn: Connection | None = None
         self._closed = False
 
-    def write(self, lines: list[str]) -> Deferred[None]:
+    def write(self, batch: Batch) -> Deferred[None]:
         written: Deferred[None] = Deferred()
-        self._batch, self._writingOn = (lines, pack(lines), written), None
+        self._batch, self._writingOn = (pack(batch), written), None
         self.advance()
         return written
 
@@ -88,12 +89,12 @@ class ZooKeeperJournal:
         return self._replica.weight - head.weight > max(head.size, self.compactAfter)
 
     async def _write(
-        self, connection: Connection, lines: list[str], data: bytes, written: Deferred[None]
+        self, connection: Connection, packed: Packed, written: Deferred[None]
     ) -> None:
         number, fence = self._replica.number + 1, election.fence(self._leader)
         follows = [Check(batchPath(number - 1), 0)] if number > 1 else []
         try:
-            await connection.transact([*fence, *follows, Create(batchPath(number), data)])
+            await connection.transact([*fence, *follows, Create(batchPath(number), packed.data)])
         except Conflict as conflict:
             if conflict.index < len(fence):
                 return  # Another daemon leads, as the watch on its znode is about to say.
@@ -103,8 +104,8 @@ class ZooKeeperJournal:
                 return
         if not self._closed:
             self._batch = None
-            self._replica.record(lines, data)
-            self._stored(number, data)
+            self._replica.append(packed)
+            self._stored(number, packed.data)
             written.callback(None)
             self.advance()
 
@@ -116,9 +117,14 @@ class ZooKeeperJournal:
         node = required(JOURNAL, await connection.get(JOURNAL))
         version = node.version
 
+        def transact(operations: Sequence[Operation]) -> Deferred[None]:
+            if self._closed:
+                raise Conflict(0)
+            return connection.transact([*election.fence(self._leader), *operations])
+
         async def step(head: Head, operations: Sequence[Operation] = ()) -> Head:
             nonlocal version
-            await self._transact(connection, Replace(JOURNAL, head.encode(), version), *operations)
+            await transact([Replace(JOURNAL, head.encode(), version), *operations])
             version += 1
             return head
 
@@ -135,21 +141,16 @@ class ZooKeeperJournal:
 
         try:
             head = self.head = await sweep(Head.decode(node.data))
-            if self._outweighs(head) and not self._closed:
-                self.head = await sweep(await step(await self._snapshot(connection, head)))
+            if self._outweighs(head):
+                replica, view = self._replica, self._replica.view
+                head = Head(
+                    newName(),
+                    number=replica.number,
+                    position=view.log.end,
+                    weight=replica.weight,
+                    oldest=head.oldest,
+                )
+                self.head = await sweep(await step(await writeParts(transact, head, view.entries())))
         except Conflict:
-            self.head = None  # The next batch has it read again.
+            self.head = None  # It is read again, if we still lead.
         self._compactingOn = None
-
-    async def _snapshot(self, connection: Connection, earlier: Head) -> Head:
-        replica = self._replica
-        head = Head(newName(), 0, replica.number, 0, replica.weight, earlier.oldest)
-        for lines in inParts(replica.view.dump()):
-            await self._transact(connection, Create(partPath(head.key, head.parts), pack(lines)))
-            head = head._replace(parts=head.parts + 1, size=head.size + sum(map(len, lines)))
-        return head
-
-    def _transact(self, connection: Connection, *operations: Operation) -> Deferred[None]:
-        if self._closed:
-            raise Conflict(0)
-        return connection.transact([*election.fence(self._leader), *operations])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from heartbeat_tw._cluster.coordinator import Connection, Node
 from heartbeat_tw._cluster.journal import ZooKeeperJournal
@@ -16,7 +16,7 @@ from heartbeat_tw._cluster.tree import Leader, Peer
 from heartbeat_tw._registry.commit import Commit
 from heartbeat_tw._registry.core import Core
 from heartbeat_tw._registry.errors import Full, Unavailable
-from heartbeat_tw._registry.requests import Beat, Hold, Request, decodeRequest, encodeError
+from heartbeat_tw._registry.requests import Beat, Fail, Hold, Request, SetSchedule, Start, decodeRequest, encodeError
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
@@ -26,6 +26,8 @@ MAX_SIZE = 500_000_000  # characters in a snapshot, past which ZooKeeper gets no
 
 NO_ZOOKEEPER = "ZooKeeper is not answering"
 HELD_UP = "the request was held up on its way, and may be out of date"
+
+MakeCore = Callable[[ZooKeeperJournal], Core]
 
 
 class Proxies:
@@ -57,7 +59,7 @@ class Proxies:
         if number and session is None:
             session = self._sessions[number] = Session(partial(self._hangUp, number), process)
         try:
-            self._term.checkRoom(request)
+            self._term.check(request)
             commit = self._core.submit(request, session)
         except (BadInput, Unavailable) as error:
             self._answered([ticket], error)
@@ -180,13 +182,44 @@ class FollowerLink:
             self.send(data or b"", read=ticket, found=data is not None, failed=failed)
 
 
+class _Pauses:
+    """
+    Beats may have been refused while the leader was not hearing everyone, so verdicts wait as long
+    again afterwards. One pause gets `most` such time in all, or repeated trouble would never end it.
+    """
+
+    def __init__(self, most: float) -> None:
+        self.paused = False
+        self._most = most
+        self._owed = self._given = 0.0
+        self._late, self._at = False, 0.0
+
+    def note(self, late: bool, now: float) -> None:
+        passed = now - self._at
+        if self._late:
+            self._owed += passed
+        elif self.paused:
+            self._given += passed
+        self._late, self._at = late, now
+        self.paused = late or self._given < min(self._owed, self._most)
+        if not self.paused:
+            self._owed = self._given = 0.0
+
+
+class _Missing(NamedTuple):
+    """A daemon with no link, which may go on vouching for its clients until its lease ends."""
+
+    until: float
+    proxies: Proxies | None = None
+
+
 class Term:
     """
-    The core gives no verdict while some daemon may be answering pings that it has not heard of:
-    one whose link is late, or is missing and whose lease may still run.
+    The core gives no verdict while some daemon may have heard what the core has not: while a link
+    is late, or a daemon is missing.
 
     @param expected: The daemons that may be holding clients.
-    @ivar doubt: For how long the leader has had no proof that it is still the leader.
+    @ivar vouchedAt: When there was last proof that no other daemon leads.
     """
 
     def __init__(
@@ -196,7 +229,7 @@ class Term:
         replica: Replica,
         timer: HashedWheelTimer,
         timing: Timing,
-        makeCore: Callable[[ZooKeeperJournal], Core],
+        makeCore: MakeCore,
         hangUp: Callable[[int], object],
         expected: Iterable[Peer],
     ) -> None:
@@ -211,8 +244,9 @@ class Term:
         self._membership = membership
         self._replica = replica
         self._timing = timing
-        self._missing = {peer: timer.monotonic() for peer in expected}  # and since when
-        self._suspended = self._paused = False
+        self._missing = dict.fromkeys(expected, _Missing(timer.monotonic() + timing.lease))
+        self._suspended = False
+        self._pauses = _Pauses(timing.lease)
         self._announced: list[Peer] = []
         self.core.start()
 
@@ -231,18 +265,26 @@ class Term:
         if earlier := self.followers.get(follower.peer.name):
             self.drop(earlier)
         self.followers[follower.peer.name] = follower
-        self._missing.pop(follower.peer, None)
-        self._pause(True)
-        follower.send(peers=self.peers)
+        for peer in list(self._missing):
+            if peer == follower.peer or (peer.url and peer.url == follower.peer.url):
+                self._release(peer)
+        self._pause(late=True)
+        follower.send(peers=[self._membership.me, *self.peers])
 
     def drop(self, follower: FollowerLink, gone: bool = False) -> None:
         del self.followers[follower.peer.name]
         follower.link.abort()
         follower.end()
-        if not gone:
-            self._missing[follower.peer] = self.timer.monotonic()
-            self._pause(True)
-        follower.proxies.release()
+        if gone:
+            follower.proxies.release()
+        else:
+            until = self.timer.monotonic() + self._timing.lease
+            self._missing[follower.peer] = _Missing(until, follower.proxies)
+            self._pause(late=True)
+
+    def _release(self, peer: Peer) -> None:
+        if proxies := self._missing.pop(peer).proxies:
+            proxies.release()
 
     def status(self) -> Message:
         now = self.timer.monotonic()
@@ -259,30 +301,40 @@ class Term:
         for follower in list(self.followers.values()):
             if now - follower.heardAt > timing.silence:
                 self.drop(follower)
-        self._missing = {p: t for p, t in self._missing.items() if now - t < timing.lease}
+        for peer, missing in list(self._missing.items()):
+            if now > missing.until:
+                self._release(peer)
         late = any(f.telling or now - f.heardAt > LATE for f in self.followers.values())
-        self._pause(late or telling or bool(self._missing))
+        self._pause(late or telling or bool(self._missing) or not self._membership.answering)
         if self._suspended == self._membership.answering:
             self._suspended = not self._suspended
             self.core.suspend(NO_ZOOKEEPER) if self._suspended else self.core.resume()
         self.journal.advance()
 
     def pulse(self) -> None:
-        peers, announced = self.peers, self._announced
+        peers = [self._membership.me, *self.peers]
+        news = {"peers": peers} if peers != self._announced else {}
         self._announced = peers
         for follower in self.followers.values():
-            follower.send() if peers == announced else follower.send(peers=peers)
+            follower.send(b"", pulse=True, **news)
 
-    def _pause(self, paused: bool) -> None:
-        if paused != self._paused:
-            self._paused = paused
-            self.core.pauseVerdicts() if paused else self.core.resumeVerdicts()
+    def _pause(self, late: bool) -> None:
+        was = self._pauses.paused
+        self._pauses.note(late, self.timer.monotonic())
+        if self._pauses.paused != was:
+            self.core.resumeVerdicts() if was else self.core.pauseVerdicts()
 
-    def checkRoom(self, request: Request) -> None:
-        head = self.journal.head
-        if head and head.size > MAX_SIZE and isinstance(request, Beat):
-            if self._replica.view.roster.get(request.service, request.id) is None:
-                raise Full(f"the cluster is at its limit of {MAX_SIZE // 10**6} MB")
+    def check(self, request: Request) -> None:
+        """What the core cannot know to refuse."""
+        if self.resigning:
+            raise Unavailable("the daemon is stopping")
+        doubt = self.timer.monotonic() - self.vouchedAt
+        if doubt > self._timing.doubt and not isinstance(request, Hold):
+            raise Unavailable(f"{NO_ZOOKEEPER}, and another daemon may have become the leader")
+        head, roster = self.journal.head, self._replica.view.roster
+        full = head and head.size > MAX_SIZE and isinstance(request, Beat | Start | Fail | SetSchedule)
+        if full and roster.get(*request[:2]) is None:
+            raise Full(f"the cluster is at its limit of {MAX_SIZE // 10**6} MB")
 
     def read(self, path: str, answer: Callable[[bytes | None, bool], object]) -> None:
         """For a follower, which may have no connection to ZooKeeper of its own."""
@@ -307,10 +359,11 @@ class Term:
             follower.send(data, batch=number)
 
     def end(self, reason: str, goodbye: bool = False) -> None:
-        """After a `goodbye`, followers know that what is unanswered was never begun."""
+        """With `goodbye`, the daemon is stopping, and the next leader need not wait for it."""
         self.journal.close()
         self.core.abandon(reason)
+        peers = self.peers if goodbye else [self._membership.me, *self.peers]
         followers, self.followers = self.followers, {}
         for follower in followers.values():
-            follower.send(goodbye=goodbye)
+            follower.send(resigned=True, peers=peers)
             follower.end()

@@ -32,11 +32,15 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re
 
 
 class Greeting(NamedTuple):
-    """@ivar led: It leads, or has a link to the leader."""
+    """
+    @ivar led: It leads, or has a link to the leader.
+    @ivar zookeeper: ZooKeeper is answering it.
+    """
 
     name: str
     leader: Leader | None
     led: bool
+    zookeeper: bool
 
     def encode(self) -> Message:
         return self._asdict()
@@ -47,7 +51,7 @@ class Greeting(NamedTuple):
         if message["leader"]:
             cluster, epoch, peer = message["leader"]
             leader = Leader(cluster, epoch, peer and Peer(*peer))
-        return cls(message["name"], leader, message["led"])
+        return cls(message["name"], leader, message["led"], message["zookeeper"])
 
 
 class Link(Int32StringReceiver):
@@ -59,6 +63,7 @@ class Link(Int32StringReceiver):
     def __init__(self, opening: Callable[["Link"], object] = lambda link: None) -> None:
         self.received: Callable[[Message, bytes], object] = _ignore
         self.lost: Callable[[Exception], object] = _ignore
+        self.open = True
         self._opening = opening
 
     def connectionMade(self) -> None:
@@ -66,24 +71,29 @@ class Link(Int32StringReceiver):
         self._opening(self)
 
     def send(self, message: Message, payload: bytes = b"") -> None:
-        self.sendString(b"%s\n%s" % (encode(message), payload))
+        if self.open:
+            self.sendString(b"%s\n%s" % (encode(message), payload))
 
     def stringReceived(self, string: bytes) -> None:
         line, _, payload = string.partition(b"\n")
         self.received(json.loads(line), payload)
 
     def close(self) -> None:
-        self.received = self.lost = _ignore
-        self.transport.loseConnection()
+        if self._end():
+            self.transport.loseConnection()
 
     def abort(self) -> None:
-        self.received = self.lost = _ignore
-        if self.connected:
+        if self._end():
             self.transport.abortConnection()
 
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
-        lost, self.connected = self.lost, False
+    def _end(self) -> bool:
+        wasOpen, self.open = self.open, False
         self.received = self.lost = _ignore
+        return wasOpen and self.transport is not None
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        lost = self.lost
+        self._end()
         assert isinstance(reason.value, Exception)
         lost(reason.value)
 

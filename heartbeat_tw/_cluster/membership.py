@@ -24,9 +24,9 @@ from heartbeat_tw._cluster.tree import (
     Leader,
     Peer,
     encode,
-    named,
     required,
 )
+from heartbeat_tw._registry.encoding import fromFields
 from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._timer import HashedWheelTimer
 
@@ -90,19 +90,19 @@ class Membership:
         """How far the clock has been set since it was compared with ZooKeeper's."""
         return self._timer.seconds() - self._timer.monotonic() - self._offset if self._skews else 0
 
-    def run(self, connection: Connection, work: Coroutine[Any, Any, object]) -> None:
+    def run(self, connection: Connection | None, work: Coroutine[Any, Any, object]) -> None:
         """Run a job that uses `connection`, and that ends with it."""
 
         async def guarded() -> None:
             try:
                 await work
             except (Disconnected, Unusable) as error:
-                self.failed(connection, error)
+                self._failed(connection, error)
 
         self._supervisor.run("using ZooKeeper", guarded())
 
-    def failed(self, connection: Connection, error: Exception) -> None:
-        if connection is self._latest:
+    def _failed(self, connection: Connection | None, error: Exception) -> None:
+        if connection and connection is self._latest:
             self._latest = self.connection = None
             self._coordinator.reconnect()
             if isinstance(error, Unusable):
@@ -171,7 +171,7 @@ class Membership:
         for name in sorted(names):
             if name != self.me.name and (node := await connection.get(f"{RUNNING}/{name}")):
                 fields = json.loads(node.data)
-                peers[name], skews[name] = named(Peer, fields), fields["time"] - node.modified
+                peers[name], skews[name] = fromFields(Peer, fields), fields["time"] - node.modified
         self.peers, self._skews = peers, {**skews, self.me.name: self._skews[self.me.name]}
         if self.me.name not in names:  # The listing belonged to an earlier session.
             await self._enlist(connection)

@@ -17,15 +17,17 @@ from heartbeat_tw._cluster.settings import Settings
 from heartbeat_tw._cluster.timing import FRESH, LATE, PROBE, PULSE, Timing
 from heartbeat_tw._cluster.tree import Peer, newName
 from heartbeat_tw._registry.commit import Commit
-from heartbeat_tw._registry.core import Core
+from heartbeat_tw._registry.core import Core, isPlain
+from heartbeat_tw._registry.entries import MemberEntry
 from heartbeat_tw._registry.errors import Unavailable
-from heartbeat_tw._registry.interfaces import DaemonStatus
+from heartbeat_tw._registry.interfaces import DaemonStatus, Policy
 from heartbeat_tw._registry.requests import Beat, Request
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._wire.values import BadInput
 
 _NO_LEADER = "the cluster has no leader that this daemon can reach"
 
@@ -60,7 +62,7 @@ class ClusterRegistry:
         self._relay = Relay(timer)
         self._pulse = Later(timer)
         self._pulsedAt = self._heldUpUntil = -inf
-        self._status: tuple[object, ...] = ()
+        self._wasLeading = False
         self._logged: str | None = None
         self._stopped = False
         self.listening(None, False, False)
@@ -84,7 +86,7 @@ class ClusterRegistry:
     def start(self) -> None:
         self._pulsedAt = self._timer.monotonic()
         self._roles.start()
-        self._beat()
+        self._pulsed()
 
     async def stop(self) -> None:
         self._stopped = True
@@ -151,12 +153,18 @@ class ClusterRegistry:
         if not self._stopped:
             self._relay.close(session)
 
-    def _beat(self) -> None:
+    def silentFor(self, member: MemberEntry) -> float | None:
+        if term := self._roles.term:
+            return term.core.silentFor(member.service, member.id)
+        heard = self.view.lastHeard(member)
+        return None if heard is None else max(0, self._timer.seconds() - heard)
+
+    def _pulsed(self) -> None:
         now = self._timer.monotonic()
         if now - self._pulsedAt > FRESH:  # What was sent to us meanwhile is about to be read.
             self._heldUpUntil = now + LATE
         self._pulsedAt = now
-        self._pulse.set(PULSE - self._timer.tick / 2, self._beat)  # The wheel rounds up.
+        self._pulse.set(PULSE - self._timer.tick / 2, self._pulsed)  # The wheel rounds up.
         self._roles.review()
         if self._roles.term:
             self._roles.term.pulse()
@@ -172,10 +180,10 @@ class ClusterRegistry:
                 _log.error("{problem}", problem=problem)
             else:
                 _log.info("in step with the cluster again")
-        status = (self._replica.loaded or self.view.ready, roles.outOfDate, self.leading)
-        if status != self._status:
-            self._status = status
-            self.view.setStatus(ready=status[0], outOfDate=roles.outOfDate)
+        self.view.setStatus(ready=self.view.ready, outOfDate=self.view.ready and roles.outOfDate)
+        if self.leading != self._wasLeading:
+            self._wasLeading = self.leading
+            self.view.notify()
 
     def _answerAlone(self) -> None:
         """With no leader, a beat that changes nothing needs none: the next starts its ttl afresh."""
@@ -185,12 +193,16 @@ class ClusterRegistry:
         if leaderless or self._relay.overdue:
             jobs = self._relay.takeWaiting()
             for job in jobs:
-                if not (leaderless and self._isPlain(job)):
-                    job.error = Unavailable(self.problem or _NO_LEADER)
+                try:
+                    if not (leaderless and self._isPlain(job)):
+                        raise Unavailable(self.problem or _NO_LEADER)
+                except (BadInput, Unavailable) as error:
+                    job.error = error
             finish(jobs)
 
     def _isPlain(self, job: Job) -> bool:
-        return isPlain(self.view, job.request)
+        request, session = job.request, job.client and job.client.session
+        return type(request) is Beat and isPlain(self.view, self._policy, request, session)
 
 
 def _urlOf(address: object, tls: bool) -> str | None:

@@ -7,7 +7,8 @@ from itertools import count
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.task import deferLater
 
-from heartbeat_tw._cluster.tree import JOURNAL, Head, batchPath, partPath, unpack, weigh
+from heartbeat_tw._cluster.coordinator import Connection
+from heartbeat_tw._cluster.tree import JOURNAL, Head, Packed, batchPath, partPath, unpack
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._timer import HashedWheelTimer
 
@@ -18,9 +19,14 @@ _RECENT = 8_000_000  # bytes of batches that are kept for followers that have mi
 _AHEAD = 16  # reads that are under way at once
 
 
+def readerOf(connection: Connection) -> Read:
+    return lambda path: connection.get(path).addCallback(lambda node: node and node.data)
+
+
 class Replica:
     """
-    @ivar loaded: The view is the whole of the registry, as it was after batch `number`.
+    @ivar loaded: The view is the whole of the registry, as it was after batch `number`. While
+        another is being loaded, it stays as it is.
     @ivar recent: The latest batches, by path.
     """
 
@@ -42,7 +48,7 @@ class Replica:
             self._unload()
 
     def _unload(self) -> None:
-        self.loaded = self.view.ready = False
+        self.loaded = False
         self.number = self.weight = self._recentSize = 0
         self.recent.clear()
 
@@ -51,18 +57,17 @@ class Replica:
         if number > self.number:
             self._early[number] = data
         while self.loaded and (data := self._early.pop(self.number + 1, b"")):
-            lines = unpack(data)
-            self.record(lines, data)
-            self.view.apply(lines)
+            self.append(unpack(data))
 
-    def record(self, lines: list[str], data: bytes) -> None:
-        """The next batch is stored, and is about to be applied to the view."""
+    def append(self, packed: Packed) -> None:
+        """The next batch is stored."""
         self.number += 1
-        self.weight += weigh(lines)
-        self.recent[batchPath(self.number)] = data
-        self._recentSize += len(data) + 200
+        self.weight += packed.weight
+        self.recent[batchPath(self.number)] = packed.data
+        self._recentSize += len(packed.data) + 200
         while self._recentSize > _RECENT:
             self._recentSize -= len(self.recent.pop(next(iter(self.recent)))) + 200
+        self.view.apply(packed.batch)
 
     async def catchUp(self, read: Read) -> None:
         """Read on to the journal's end, unless the cluster's znodes are made anew meanwhile."""
@@ -78,20 +83,21 @@ class Replica:
                 if await self._load(read, head, cluster):
                     await self._readBatches(read, cluster)
         if self.loaded:
-            self.view.ready = True
+            self.view.setStatus(ready=True, outOfDate=self.view.outOfDate)
 
     async def _load(self, read: Read, head: Head, cluster: str | None) -> bool:
         """Fails if a later snapshot has taken this one's place."""
         assert cluster is not None
         self._unload()
-        self.view.reset(cluster)
+        fresh = View()
         ahead = _ReadAhead(read, (partPath(head.key, n) for n in range(head.parts)))
         for _ in range(head.parts):
             data = await ahead.next()
             await deferLater(self._timer, 0)
             if data is None or cluster != self.cluster:
                 return False
-            self.view.load(unpack(data))
+            fresh.load(unpack(data).batch.entries)
+        self.view.adopt(fresh, cluster, head.position)
         self.loaded, self.number, self.weight = True, head.number, head.weight
         self._early = {n: data for n, data in self._early.items() if n > head.number}
         return True

@@ -88,6 +88,7 @@ class Roles:
         self._supervisor = supervisor
         self._reviewed = reviewed
         self._read: Leader | None = None  # the last that came from ZooKeeper
+        self._claimed: Leader | None = None  # by us, from then until our term ends
         self._listed: dict[str, Peer] = {}
         self._startedAt = timer.monotonic()
         self._search = _Search(self._startedAt)
@@ -167,6 +168,8 @@ class Roles:
             self._soon.soon(self.review)
 
     def review(self) -> None:
+        if self._stopped:
+            return
         membership, now = self._membership, self._timer.monotonic()
         membership.probe()
         if membership.leader is not self._read:
@@ -186,6 +189,8 @@ class Roles:
             self._lead(self.term)
         elif self.leader:
             self._seek(self.leader, now)
+        if self._claimed and membership.challenged and membership.connection:
+            self._once("answer", election.answer, membership.connection, self._claimed)
         if self.leader and not (membership.answering or self.link) and now >= self._surveyAt:
             self._once("survey", self._survey, self.leader)
         self._reviewed()
@@ -227,12 +232,13 @@ class Roles:
         term.review(self._relay.telling)
         if (peers := term.peers) != self.peers.expected:
             self.peers.expect(peers)
-        if connection := membership.connection:
-            if self._unfit:
-                self._once("resign", election.resign, connection, term.leader)
+        if not self.vouching:  # The next core gives the clients that we turn away their time.
+            self._endTerm("another daemon may have become the leader")
+        elif self._unfit and membership.connection:
+            self._once("resign", election.resign, membership.connection, term.leader)
 
     def _endTerm(self, reason: str, goodbye: bool = False) -> None:
-        term, self.term = self.term, None
+        term, self.term, self._claimed = self.term, None, None
         if term:
             self._toldAt = self._timer.monotonic()
             self._relay.detach()
@@ -261,9 +267,14 @@ class Roles:
                 self._challengeAt = self._timer.monotonic() + patience
             return
         self._adopt(leader := claimed)
-        await self._replica.catchUp(readerOf(connection))
-        if wanted():
-            self._beginTerm(leader)
+        self._claimed = leader
+        try:
+            await self._replica.catchUp(readerOf(connection))
+            if wanted():
+                self._beginTerm(leader)
+        finally:
+            if self._claimed == leader and not self.term:
+                self._claimed = None
 
     def _beginTerm(self, leader: Leader) -> None:
         self.term = Term(
@@ -277,7 +288,7 @@ class Roles:
             self.peers.expected,
         )
         _log.info("leading, in epoch {epoch}", epoch=leader.epoch)
-        self._lead(self.term)
+        self.term.vouchedAt = self._membership.confirmedAt
         self._relay.attach(self.term.own, self._toldAt)
         self.review()
 
@@ -315,10 +326,8 @@ class Roles:
             patience = self._timing.silence
         else:
             return
-        if connection and not self._unfit and now >= self._challengeAt:
-            # A claim changes the leader, and must not start a second campaign.
-            job = "claim" if leader.peer == self.me and "claim" in self._jobs else leader
-            self._once(job, self._campaign, connection, leader, patience)
+        if connection and not (self._unfit or self._claimed) and now >= self._challengeAt:
+            self._once(leader, self._campaign, connection, leader, patience)
 
     async def _catchUp(self, connection: Connection | None, link: LeaderLink | None) -> None:
         """The leader has the latest batches at hand, but is spared the whole registry."""

@@ -33,6 +33,11 @@ class Timing(NamedTuple):
         return min(0.7, self.silence)
 
     @property
+    def doubt(self) -> float:
+        """For which a leader answers beats with no proof that it has not been replaced."""
+        return max(self.silence, STORE + PROBE)
+
+    @property
     def lease(self) -> float:
         """For which a daemon vouches without a leader. It outlasts a frozen one's replacement."""
         return 2 * self.silence + 1.5

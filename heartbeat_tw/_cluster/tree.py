@@ -9,22 +9,27 @@ The cluster's znodes, in format 2.
     journal/NUMBER    A batch.
     snapshots/KEY-N   A part of the view as it was after some batch.
 
-Batches and parts are the core's lines of JSON, compressed with zlib. All else is a JSON object.
+Each holds a JSON object. That of a batch is {"time", "entries"}, that of a part is {"entries"}, and
+both are compressed with zlib.
 """
 
 import json
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from heartbeat_tw._cluster.coordinator import Create, Node, Operation, Unusable
+from heartbeat_tw._registry.encoding import decodeEntry, encodeEntry, fromFields
+from heartbeat_tw._registry.entries import Batch, Entry
 
 FORMAT = 2
 MARKER, LEADER, CHALLENGE, RUNNING = "shards", "leader", "challenge", "running"
 JOURNAL, SNAPSHOTS = "journal", "snapshots"
 
 PART = 200_000  # characters, so that even in UTF-8 it is within ZooKeeper's 1 MiB for a request
+
+T = TypeVar("T")
 
 
 class Peer(NamedTuple):
@@ -55,21 +60,23 @@ class Leader(NamedTuple):
     @classmethod
     def decode(cls, node: Node) -> "Leader":
         fields = json.loads(node.data)
-        peer = fields["peer"] and named(Peer, fields["peer"])
+        peer = fields["peer"] and fromFields(Peer, fields["peer"])
         return cls(fields["cluster"], node.version, peer)
 
 
 class Head(NamedTuple):
     """
     @ivar key: Names the latest snapshot, which has `parts` parts and follows batch `number`.
+    @ivar position: Where the event log then stood.
     @ivar size: The characters in that snapshot.
-    @ivar weight: That of all batches up to `number`; see `weigh`.
+    @ivar weight: That of all batches up to `number`; see `Packed`.
     @ivar oldest: The first batch that has not been deleted.
     """
 
     key: str = ""
     parts: int = 0
     number: int = 0
+    position: int = 0
     size: int = 0
     weight: int = 0
     oldest: int = 1
@@ -79,7 +86,7 @@ class Head(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes | None) -> "Head":
-        head: Head = named(cls, json.loads(required(JOURNAL, data)))
+        head: Head = fromFields(cls, json.loads(required(JOURNAL, data)))
         return head
 
 
@@ -105,12 +112,46 @@ def partPath(key: str, index: int) -> str:
     return f"{SNAPSHOTS}/{key}-{index}"
 
 
-def weigh(lines: list[str]) -> int:
-    """What a batch costs to keep and to read. A znode costs something, however little it holds."""
-    return max(sum(map(len, lines)), 4096)
+class Packed(NamedTuple):
+    """A batch, and its znode's data."""
+
+    batch: Batch
+    data: bytes
+    size: int
+
+    @property
+    def weight(self) -> int:
+        """What it costs to keep and to read. A znode costs something, however little it holds."""
+        return max(self.size, 4096)
 
 
-def inParts(lines: Iterable[str]) -> Iterator[list[str]]:
+def pack(batch: Batch) -> Packed:
+    text = f'{{"time":{batch.time},"entries":[{",".join(map(encodeEntry, batch.entries))}]}}'
+    return Packed(batch, zlib.compress(text.encode(), 1), len(text))
+
+
+def unpack(data: bytes) -> Packed:
+    try:
+        text = zlib.decompress(data).decode()
+        fields = json.loads(text)
+        entries = [entry for entry in map(decodeEntry, fields["entries"]) if entry]
+    except (zlib.error, ValueError, KeyError, TypeError) as error:
+        raise Unusable(f"the journal in ZooKeeper is corrupt ({error!r})") from None
+    return Packed(Batch(fields.get("time", 0), entries), data, len(text))
+
+
+async def writeParts(
+    transact: Callable[[Sequence[Operation]], Awaitable[None]], head: Head, entries: list[Entry]
+) -> Head:
+    """Store a snapshot under the key of `head`, and give a head that names it."""
+    for lines in _inParts(map(encodeEntry, entries)):
+        text = f'{{"entries":[{",".join(lines)}]}}'
+        await transact([Create(partPath(head.key, head.parts), zlib.compress(text.encode(), 1))])
+        head = head._replace(parts=head.parts + 1, size=head.size + len(text))
+    return head
+
+
+def _inParts(lines: Iterable[str]) -> Iterator[list[str]]:
     part: list[str] = []
     size = 0
     for line in lines:
@@ -122,27 +163,11 @@ def inParts(lines: Iterable[str]) -> Iterator[list[str]]:
         yield part
 
 
-def pack(lines: list[str]) -> bytes:
-    return zlib.compress("\n".join(lines).encode(), 1)
-
-
-def unpack(data: bytes) -> list[str]:
-    try:
-        return zlib.decompress(data).decode().split("\n")
-    except (zlib.error, UnicodeDecodeError) as error:
-        raise Unusable(f"the journal in ZooKeeper is corrupt ({error})") from None
-
-
 def encode(fields: dict[str, Any]) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
-def named(kind: Any, fields: dict[str, Any]) -> Any:
-    """A NamedTuple from those of `fields` that this release knows."""
-    return kind(**{name: fields[name] for name in kind._fields if name in fields})
-
-
-def required(path: str, found: Any) -> Any:
+def required(path: str, found: T | None) -> T:
     if found is None:
         raise Unusable(f"the cluster's znode {path} has been deleted")
     return found
