@@ -189,7 +189,9 @@ class LeaderLink:
         self._jobs.clear()
         self._answered.clear()
         self._relay.detach(jobs if orderly else ())
-        refuse(doubtful if orderly else doubtful + jobs, Unavailable(f"the leader is lost: {reason}"))
+        refuse(
+            doubtful if orderly else doubtful + jobs, Unavailable(f"the leader is lost: {reason}")
+        )
         reads, self._reads = self._reads, {}
         for reading in reads.values():
             reading.errback(LinkLost())

@@ -37,7 +37,7 @@ _DELETES = 200  # in one transaction
 class ZooKeeperJournal:
     """
     A write is repeated on each new connection until it is made, or the journal is closed. One that
-    finds its batch there already was made on an earlier connection, as nobody else passes the check.
+    finds its batch there already was made on an earlier connection: nobody else passes the check.
 
     @param stored: Is given each batch's number and data, before the core hears of it.
     """
@@ -88,9 +88,7 @@ class ZooKeeperJournal:
         """A snapshot then costs no more than the batches did, so each change is written twice."""
         return self._replica.weight - head.weight > max(head.size, self.compactAfter)
 
-    async def _write(
-        self, connection: Connection, packed: Packed, written: Deferred[None]
-    ) -> None:
+    async def _write(self, connection: Connection, packed: Packed, written: Deferred[None]) -> None:
         number, fence = self._replica.number + 1, election.fence(self._leader)
         follows = [Check(batchPath(number - 1), 0)] if number > 1 else []
         try:
@@ -150,7 +148,9 @@ class ZooKeeperJournal:
                     weight=replica.weight,
                     oldest=head.oldest,
                 )
-                self.head = await sweep(await step(await writeParts(transact, head, view.entries())))
+                self.head = await sweep(
+                    await step(await writeParts(transact, head, view.entries()))
+                )
         except Conflict:
             self.head = None  # It is read again, if we still lead.
         self._compactingOn = None

@@ -16,7 +16,16 @@ from heartbeat_tw._cluster.tree import Leader, Peer
 from heartbeat_tw._registry.commit import Commit
 from heartbeat_tw._registry.core import Core
 from heartbeat_tw._registry.errors import Full, Unavailable
-from heartbeat_tw._registry.requests import Beat, Fail, Hold, Request, SetSchedule, Start, decodeRequest, encodeError
+from heartbeat_tw._registry.requests import (
+    Beat,
+    Fail,
+    Hold,
+    Request,
+    SetSchedule,
+    Start,
+    decodeRequest,
+    encodeError,
+)
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
@@ -96,7 +105,9 @@ class OwnClients:
         self._now = term.timer.monotonic
 
     def send(self, job: Job) -> None:
-        number, process = (job.client.number, job.client.session.process) if job.client else (0, None)
+        number, process = (
+            (job.client.number, job.client.session.process) if job.client else (0, None)
+        )
         self.proxies.submit(job, job.request, number, process)
 
     def _answered(self, jobs: list[Job], error: Exception | None) -> None:
@@ -185,7 +196,7 @@ class FollowerLink:
 class _Pauses:
     """
     Beats may have been refused while the leader was not hearing everyone, so verdicts wait as long
-    again afterwards. One pause gets `most` such time in all, or repeated trouble would never end it.
+    again afterwards. One pause gets `most` such time in all, or repeated trouble would prolong it.
     """
 
     def __init__(self, most: float) -> None:
@@ -332,7 +343,9 @@ class Term:
         if doubt > self._timing.doubt and not isinstance(request, Hold):
             raise Unavailable(f"{NO_ZOOKEEPER}, and another daemon may have become the leader")
         head, roster = self.journal.head, self._replica.view.roster
-        full = head and head.size > MAX_SIZE and isinstance(request, Beat | Start | Fail | SetSchedule)
+        full = (
+            head and head.size > MAX_SIZE and isinstance(request, Beat | Start | Fail | SetSchedule)
+        )
         if full and roster.get(*request[:2]) is None:
             raise Full(f"the cluster is at its limit of {MAX_SIZE // 10**6} MB")
 

@@ -72,7 +72,7 @@ class Link(Int32StringReceiver):
 
     def send(self, message: Message, payload: bytes = b"") -> None:
         if self.open:
-            self.sendString(b"%s\n%s" % (encode(message), payload))
+            self.sendString(b"%s\n%s" % (encode(message), payload))  # type: ignore[no-untyped-call]
 
     def stringReceived(self, string: bytes) -> None:
         line, _, payload = string.partition(b"\n")
@@ -120,7 +120,7 @@ class _OutgoingLink(Link):
                 lost(ConnectionError(f"it answered {status!r}{hint}"))
                 return
             self._head = None
-        super().dataReceived(data)
+        super().dataReceived(data)  # type: ignore[no-untyped-call]
 
 
 class Dialer:
@@ -158,7 +158,7 @@ class Dialer:
             link.transport.write("\r\n".join(request).encode())
             return greeted
 
-        def late(result: object, timeout: float) -> object:
+        def late(result: Any, timeout: float) -> Any:
             if isinstance(result, Failure):
                 raise TimeoutError(f"no answer within {timeout:g} s")
             return result

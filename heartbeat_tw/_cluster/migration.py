@@ -1,8 +1,8 @@
 """
 Making the cluster's znodes, from nothing or from format 1.
 
-Format 1 has a line for each member in `shards/NNN`, with each daemon's verdict on it; waiting alerts
-in `alerts/a-NUMBER`, and the webhooks' cursors in `alerts`; and its running daemons in `daemons`.
+Format 1 has a line for each member in `shards/NNN`, with each daemon's verdict on it; waiting
+alerts in `alerts/a-NUMBER`, the webhooks' cursors in `alerts`, and running daemons in `daemons`.
 
 A migration has three steps, which any daemon may take, and take again after another was killed:
 lock the older release out, write a snapshot and make it the journal's, and delete the old znodes.
@@ -97,7 +97,8 @@ async def _convert(connection: Connection, marker: Node) -> None:
     entries: list[Entry] = []
     for name in sorted(await connection.children(MARKER) or ()):
         for line in await _lines(connection, f"{MARKER}/{name}"):
-            entries += _member(*json.loads(line), now=marker.modified)
+            service, id, verdicts = json.loads(line)
+            entries += _member(service, id, verdicts, marker.modified)
     alerts: dict[int, str] = {}
     for name in sorted(await connection.children(_ALERTS) or ()):
         lines = await _lines(connection, f"{_ALERTS}/{name}")

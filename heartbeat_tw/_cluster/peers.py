@@ -34,7 +34,9 @@ class Peers:
         while len(self._seen) > max(_REMEMBERED, len(self.expected)):
             del self._seen[next(iter(self._seen))]
 
-    async def survey(self, leader: Leader, leading: bool, found: Callable[[Leader], object]) -> bool:
+    async def survey(
+        self, leader: Leader, leading: bool, found: Callable[[Leader], object]
+    ) -> bool:
         """
         Whether it is sure that no other daemon leads, or is about to. `found` is told at once of
         any leader after `leader`.

@@ -116,7 +116,9 @@ class ClusterRegistry:
         link = self._roles.link
         if link is None:
             return _NO_LEADER
-        return "the daemon is catching up" if link.storing else "ZooKeeper is not answering the leader"
+        return (
+            "the daemon is catching up" if link.storing else "ZooKeeper is not answering the leader"
+        )
 
     def daemons(self) -> list[DaemonStatus]:
         roles = self._roles
@@ -186,7 +188,7 @@ class ClusterRegistry:
             self.view.notify()
 
     def _answerAlone(self) -> None:
-        """With no leader, a beat that changes nothing needs none: the next starts its ttl afresh."""
+        """With no leader, a beat that changes nothing needs none: the next gives a whole ttl."""
         if self._relay.upstream is not None:
             return
         leaderless = self._timer.monotonic() - self._roles.leaderlessAt < 4 * PROBE
@@ -201,7 +203,7 @@ class ClusterRegistry:
             finish(jobs)
 
     def _isPlain(self, job: Job) -> bool:
-        request, session = job.request, job.client and job.client.session
+        request, session = job.request, job.client.session if job.client else None
         return type(request) is Beat and isPlain(self.view, self._policy, request, session)
 
 

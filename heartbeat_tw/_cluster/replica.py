@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
+from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred, DeferredList, DeferredLock
 from twisted.internet.task import deferLater
 
 from heartbeat_tw._cluster.coordinator import Connection
@@ -122,14 +123,15 @@ class _ReadAhead:
     def __init__(self, read: Read, paths: Iterator[str]) -> None:
         self._read = read
         self._paths = paths
-        self._reads: deque[Deferred[bytes | Exception | None]] = deque()
+        self._reads: deque[Deferred[list[tuple[bool, Any]]]] = deque()
 
     async def next(self) -> bytes | None:
         for _ in range(2 if len(self._reads) < _AHEAD else 1):
             if path := next(self._paths, None):
-                # A failure is held as a value, as those after the first are never looked at.
-                self._reads.append(self._read(path).addErrback(lambda failure: failure.value))
-        result = await self._reads.popleft()
-        if isinstance(result, Exception):
-            raise result
-        return result
+                # After one has failed, the rest are never looked at.
+                self._reads.append(DeferredList([self._read(path)], consumeErrors=True))
+        [(succeeded, result)] = await self._reads.popleft()
+        if not succeeded:
+            result.raiseException()
+        data: bytes | None = result
+        return data

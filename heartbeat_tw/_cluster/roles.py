@@ -195,8 +195,10 @@ class Roles:
             self._once("survey", self._survey, self.leader)
         self._reviewed()
 
-    def _once(self, job: object, work: Callable[..., Coroutine[Any, Any, None]], *args: Any) -> None:
-        """Start a job unless it is running. Its end calls for no review, or a failure would spin."""
+    def _once(
+        self, job: object, work: Callable[..., Coroutine[Any, Any, None]], *args: Any
+    ) -> None:
+        """Start a job unless it is running. Its end causes no review, or a failure would spin."""
 
         async def run() -> None:
             try:

@@ -175,8 +175,8 @@ class _Connection:
             self._deliver(answer, None, Disconnected())
 
     def get(self, path: str, watch: Watch | None = None) -> Deferred[Node | None]:
-        def node(found: Any) -> Node | None:
-            return found and Node(found[0] or b"", found[1].version, found[1].last_modified)  # type: ignore[no-any-return]
+        def node(found: Any) -> Any:
+            return found and Node(found[0] or b"", found[1].version, found[1].last_modified)
 
         return self._read(self._client.get_async, path, watch).addCallback(node)
 
@@ -230,7 +230,10 @@ class _Connection:
         def missing(failure: Any) -> None:
             failure.trap(exceptions.NoNodeError)
 
-        watcher = watch and (lambda event: self._reactor.callFromThread(fire))
+        def handOver(event: object) -> None:
+            self._reactor.callFromThread(fire)
+
+        watcher = handOver if watch else None
         return self._call(request, f"{self._root}/{path}", watcher).addErrback(missing)
 
     def _call(self, request: Callable[..., Any], *arguments: object) -> Deferred[Any]:
@@ -238,10 +241,11 @@ class _Connection:
             return fail(Disconnected())
         answer: Deferred[Any] = Deferred()
         self._waiting[answer] = None
-        handOver = self._reactor.callFromThread
-        request(*arguments).rawlink(
-            lambda done: handOver(self._deliver, answer, done.value, done.exception)
-        )
+
+        def handOver(done: Any) -> None:
+            self._reactor.callFromThread(self._deliver, answer, done.value, done.exception)
+
+        request(*arguments).rawlink(handOver)
         return answer
 
     def _deliver(self, answer: Deferred[Any], value: object, error: Exception | None) -> None:

@@ -28,7 +28,7 @@ class Znode(NamedTuple):
 
 
 class Ensemble:
-    """@ivar observers: Each is given every transaction that is made, and the client that made it."""
+    """@ivar observers: Each is given every transaction that is made, and its client."""
 
     def __init__(self, network, skew=0):
         self.network, self.skew = network, skew

@@ -8,7 +8,7 @@ from tests.support.ports import freePort
 
 
 def facts(port, command=b"srvr"):
-    """What the server says of itself; nothing while it is not serving, when it may never hang up."""
+    """What the server says; nothing while it is not serving, when it may also never hang up."""
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as asking:
         asking.sendall(command)
         with asking.makefile() as answer:
