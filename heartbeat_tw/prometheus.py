@@ -9,7 +9,6 @@ from prometheus_client.core import (
     Metric,
 )
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from heartbeat_tw._connection import connectionStats
 
@@ -39,6 +38,6 @@ class ConnectionCollector(Collector):
         yield HistogramMetricFamily(
             f"{prefix}_round_trip_seconds",
             "Time from a ping to its answer.",
-            [(floatToGoString(bound), count) for bound, count in stats.roundTripBuckets.items()],
+            [(str(le).replace("inf", "+Inf"), n) for le, n in stats.roundTripBuckets.items()],
             stats.roundTripTotal,
         )

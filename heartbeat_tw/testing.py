@@ -1,6 +1,6 @@
 """Test idle handlers and heartbeats with no socket, no reactor and no sleep."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from twisted.internet.error import ConnectionAborted, ConnectionDone
 from twisted.internet.task import Clock
@@ -50,7 +50,7 @@ class SimulatedConnection(Generic[P]):
 
     def __init__(self, protocol: P, timer: HashedWheelTimer | None = None) -> None:
         self.protocol = protocol
-        self._protocol: Any = protocol
+        self._protocol = cast(Any, protocol)
         self.timer = timer or HashedWheelTimer(tick=0.001, name="simulated", clock=Clock())
         if not isinstance(self.timer.clock, Clock):
             raise TypeError(f"timer must run on a task.Clock, not on {self.timer.clock!r}")

@@ -5,8 +5,8 @@ from heartbeat_tw._connection.driver import Driver
 from heartbeat_tw._connection.durations import secondsIn
 from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent, IdleState, IdleTimeout
 from heartbeat_tw._connection.keepalive import TCPKeepalive
-from heartbeat_tw._connection.mixins import HeartbeatProtocol, IdleStateProtocol
-from heartbeat_tw._connection.monitor import Monitor, monitorOf
+from heartbeat_tw._connection.mixins import HeartbeatProtocol, IdleStateProtocol, monitorOf
+from heartbeat_tw._connection.monitor import Monitor
 from heartbeat_tw._connection.patching import Patch
 from heartbeat_tw._connection.sending import Sender
 from heartbeat_tw._connection.settings import checkOptional, checkSeconds, checkWhole

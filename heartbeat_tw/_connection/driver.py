@@ -7,16 +7,14 @@ class Driver:
     """
     Holds no state. A class names its own with `class X(HeartbeatProtocol, driver=...)`.
 
-    @ivar pings: Whether the protocol is a `HeartbeatProtocol`.
     @ivar handshake: No ping may go out until `monitor.handshakeDone()`. A peer that never gets
         that far is dead at the usual time, whatever it sends meanwhile.
     """
 
-    pings = True
     handshake = False
 
     def attach(self, protocol: Any, monitor: Any) -> None:
-        """Called just before the protocol's own `makeConnection`."""
+        """Called just before the own `makeConnection` of a `HeartbeatProtocol`."""
 
     def ping(self, protocol: Any) -> object:
         """Send a ping. The result is treated as `sendPing`'s is."""
@@ -38,9 +36,3 @@ class Driver:
             if getattr(transport, "disconnecting", False):
                 return
         transport.loseConnection()
-
-
-class IdleDriver(Driver):
-    """For a protocol that has only idle events."""
-
-    pings = False

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from functools import wraps
 from types import MethodType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, overload
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from heartbeat_tw._connection.detectors import Detector, MissedPings
-from heartbeat_tw._connection.driver import Driver, IdleDriver
+from heartbeat_tw._connection.driver import Driver
 from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent
+from heartbeat_tw._connection.idle import IdleMonitor
 from heartbeat_tw._connection.keepalive import TCPKeepalive
-from heartbeat_tw._connection.monitor import Monitor, monitorOf, watch
+from heartbeat_tw._connection.monitor import Monitor
+from heartbeat_tw._connection.rules import NEW
 from heartbeat_tw._connection.settings import checkIdleTime
-from heartbeat_tw._connection.validation import checkSettings
+from heartbeat_tw._connection.validation import HEARTBEAT_CHECKS, IDLE_CHECKS, checkSettings
 from heartbeat_tw._timer import HashedWheelTimer
 
 _UNCHANGED: Any = object()
@@ -33,7 +35,17 @@ def _watching(cls: type[Any]) -> Callable[[Any, Any], None]:
     def makeConnection(self: Any, transport: Any) -> None:
         if not hasattr(self, "dataReceived"):
             raise TypeError(f"{type(self).__name__} needs a protocol, such as Protocol, as a base")
-        watch(self, transport, MethodType(own, self) if own else super(cls, self).makeConnection)
+        connect = MethodType(own, self) if own else super(cls, self).makeConnection
+        monitor = self._heartbeatMonitor
+        if monitor is None or monitor.phase is not NEW:
+            if monitor is not None:
+                if monitor.isConnecting():  # reached through super(), from one that is watching
+                    connect(transport)
+                    return
+                monitor.detach()
+            monitor = Monitor() if isinstance(self, HeartbeatProtocol) else IdleMonitor()
+            self._heartbeatMonitor = monitor
+        monitor.connect(self, transport, connect)
 
     makeConnection.watches = True  # type: ignore[attr-defined]
     return makeConnection
@@ -68,8 +80,8 @@ class IdleStateProtocol:
     idleTimer: HashedWheelTimer | None = None
     tcpKeepalive: TCPKeepalive | None = None
 
-    _heartbeatMonitor: Monitor | None = None
-    _heartbeatDriver: ClassVar[Driver] = IdleDriver()
+    _heartbeatMonitor: Any = None
+    _heartbeatDriver: ClassVar[Driver] = Driver()
 
     makeConnection: Any
     transport: Any
@@ -78,11 +90,11 @@ class IdleStateProtocol:
         super().__init_subclass__(**kwargs)
         if driver is not None:
             cls._heartbeatDriver = driver
-        if type(cls._heartbeatDriver) in (Driver, IdleDriver):
+        if type(cls._heartbeatDriver) is Driver:
             for method, advice in _NOT_STREAMS.items():
                 if hasattr(cls, method):
                     raise TypeError(f"{cls.__name__} is not a stream protocol: {advice}")
-        checkSettings(cls)
+        checkSettings(cls, IDLE_CHECKS)
         # An override, or a base class listed before this one, might never call ours.
         if not hasattr(cls.makeConnection, "watches"):
             cls.makeConnection = wraps(cls.makeConnection)(_watching(cls))
@@ -116,7 +128,7 @@ class IdleStateProtocol:
 IdleStateProtocol.makeConnection = _watching(IdleStateProtocol)
 
 
-class HeartbeatProtocol(IdleStateProtocol, driver=Driver()):
+class HeartbeatProtocol(IdleStateProtocol):
     """
     A mixin that pings a quiet peer, and drops one that does not answer.
 
@@ -141,6 +153,7 @@ class HeartbeatProtocol(IdleStateProtocol, driver=Driver()):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        checkSettings(cls, HEARTBEAT_CHECKS)
         # If it sets just one of the two, the other may yet be set on the instance.
         interval, detector = vars(cls).get("pingInterval"), vars(cls).get("failureDetector")
         if isinstance(interval, int | float) and hasattr(detector, "check"):
@@ -190,3 +203,16 @@ class HeartbeatProtocol(IdleStateProtocol, driver=Driver()):
     def whenDead(self) -> Deferred[HeartbeatTimeout | None]:
         """Fires with the verdict just before `peerDead`, or with None if the connection ends."""
         return monitorOf(self).whenDead()
+
+
+@overload
+def monitorOf(protocol: HeartbeatProtocol) -> Monitor: ...
+@overload
+def monitorOf(protocol: IdleStateProtocol) -> IdleMonitor: ...
+def monitorOf(protocol: IdleStateProtocol) -> IdleMonitor:
+    """The monitor of the protocol's present or latest connection, or else of its first."""
+    monitor: IdleMonitor | None = protocol._heartbeatMonitor
+    if monitor is None:
+        monitor = Monitor() if isinstance(protocol, HeartbeatProtocol) else IdleMonitor()
+        protocol._heartbeatMonitor = monitor
+    return monitor

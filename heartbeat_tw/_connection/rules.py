@@ -1,9 +1,27 @@
 """What is due when, as functions of timestamps. Nothing here reads a clock or does I/O."""
 
+from enum import Enum
 from math import inf
 from typing import NamedTuple
 
 GOLDEN = (5**0.5 - 1) / 2
+
+# The silences that are timed: those of the idle events, and for the detector the ones since the
+# peer was heard and since the first unanswered ping.
+READER, WRITER, ALL, HEARD, PINGED = "readerIdle", "writerIdle", "allIdle", "heard", "pinged"
+
+
+class Phase(Enum):
+    """A connection goes through these in order, though it may skip some."""
+
+    NEW = "not yet connected"
+    CONNECTING = "in makeConnection, which may still change the settings and the timer"
+    OPEN = "watched"
+    CLOSING = "no more events or pings; the timer sees the close through"
+    ENDED = "no timer"
+
+
+NEW, CONNECTING, OPEN, CLOSING, ENDED = Phase
 
 
 class Silence(NamedTuple):

@@ -20,12 +20,13 @@ from twisted.internet.abstract import FileDescriptor
 from twisted.protocols.policies import ProtocolWrapper
 
 from heartbeat_tw._connection.patching import Patch, putBack
+from heartbeat_tw._connection.rules import ENDED, NEW
 from heartbeat_tw._connection.sending import Sender
 
 
 class Taps:
     """
-    The lower half of a `Monitor`.
+    The lowest part of a monitor.
 
     @ivar transport: What the protocol was given.
     @ivar wire: The transport at the bottom, below TLS and other wrappers.
@@ -36,12 +37,13 @@ class Taps:
     """
 
     __slots__ = (
-        "_answering", "_clock", "_lost", "_onSocket", "_patches", "_pause", "_pinging", "_read",
-        "_receiver", "_sender", "_systemTime", "_write", "_writeSequence", "_wrote", "lastRead",
-        "lastWrite", "protocol", "transport", "wire",
+        "_answering", "_clock", "_lost", "_onSocket", "_patchedOnce", "_patches", "_pause",
+        "_pinging", "_read", "_receiver", "_sender", "_systemTime", "_write", "_writeSequence",
+        "_wrote", "lastRead", "lastWrite", "phase", "protocol", "transport", "wire",
     )  # fmt: skip
 
     def __init__(self) -> None:
+        self.phase = NEW
         self.protocol: Any = None
         self.transport: Any = None
         self.wire: Any = None
@@ -50,13 +52,14 @@ class Taps:
         self._systemTime = self._onSocket = False
         self._pinging = self._answering = self._wrote = False
         self._patches: list[Patch] | None = None
+        self._patchedOnce: tuple[str, ...] = ()
         self._sender: Sender | None = None
 
     def _paused(self) -> None:
         """The protocol has stopped reading."""
         raise NotImplementedError
 
-    def _ended(self) -> None:
+    def _end(self) -> None:
         """The connection is over. This may be called more than once."""
         raise NotImplementedError
 
@@ -65,9 +68,15 @@ class Taps:
 
     def patch(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
         """Have `owner.name(*args)` call `hook(original, *args)` until the connection ends."""
-        if self._patches is None:
-            self._patches = []
-        self._patches.append(Patch(owner, name, hook))
+        if self.phase is not ENDED:
+            if self._patches is None:
+                self._patches = []
+            self._patches.append(Patch(owner, name, hook))
+
+    def _patchOnce(self, owner: object, name: str, hook: Callable[..., Any]) -> None:
+        if name not in self._patchedOnce:
+            self._patchedOnce += (name,)
+            self.patch(owner, name, hook)
 
     def _tap(self, protocol: Any, transport: Any) -> None:
         wire = transport
@@ -167,7 +176,7 @@ class Taps:
         """A descriptor calls this when it is paused, and also when it is lost."""
         wire, pause = self.wire, self._pause
         if wire.disconnected:
-            self._ended()
+            self._end()
             self._untap()
             pause(wire)
         else:
@@ -223,10 +232,10 @@ class Taps:
         self._paused()
 
     def connectionLost(self, *args: object, **kwargs: object) -> Any:
-        self._ended()
+        self._end()
         try:
             return self._lost(self.protocol, *args, **kwargs)
-        finally:  # afterwards, so that monitors of one transport leave in the reverse of their order
+        finally:  # afterwards, so that the monitors of one transport leave in reverse order
             self._untap()
 
     def _followUpgrade(self) -> None:
@@ -246,7 +255,7 @@ class Taps:
         return dataReceived(data)
 
     def _reroutedLoss(self, connectionLost: Callable[..., Any], *args: object) -> Any:
-        self._ended()
+        self._end()
         try:
             return connectionLost(*args)
         finally:

@@ -28,14 +28,18 @@ IDLE_CHECKS: dict[str, Callable[[str, Any], None]] = {
     "idleTimer": partial(checkOptional, HashedWheelTimer),
     "tcpKeepalive": partial(checkOptional, TCPKeepalive),
 }
-_ALL_CHECKS = {**IDLE_CHECKS, "pingInterval": _checkInterval, "failureDetector": _checkDetector}
+HEARTBEAT_CHECKS = {
+    **IDLE_CHECKS,
+    "pingInterval": _checkInterval,
+    "failureDetector": _checkDetector,
+}
 
 
-def checkSettings(owner: Any) -> None:
+def checkSettings(owner: Any, checks: dict[str, Callable[[str, Any], None]]) -> None:
     """Raise an error that names the first bad setting of a protocol or of its class."""
     isClass = isinstance(owner, type)
     label = (owner if isClass else type(owner)).__name__
-    for name, check in (_ALL_CHECKS if owner._heartbeatDriver.pings else IDLE_CHECKS).items():
+    for name, check in checks.items():
         value = getattr(owner, name)
         if not (isClass and hasattr(value, "__get__")):  # a property has no value yet
             check(f"{label}.{name}", value)

@@ -4,11 +4,10 @@ from typing import Any
 
 from zope.interface import directlyProvides, providedBy
 
-from heartbeat_tw._connection.driver import IdleDriver
+from heartbeat_tw._connection.driver import Driver
 from heartbeat_tw._connection.events import IdleEvent
 from heartbeat_tw._connection.keepalive import TCPKeepalive
-from heartbeat_tw._connection.mixins import IdleStateProtocol
-from heartbeat_tw._connection.monitor import monitorOf
+from heartbeat_tw._connection.mixins import IdleStateProtocol, monitorOf
 from heartbeat_tw._connection.validation import IDLE_CHECKS
 from heartbeat_tw._timer import HashedWheelTimer
 
@@ -24,10 +23,10 @@ class Forwarder:
         return getattr(self._wrapped, name)
 
 
-class _WrapperDriver(IdleDriver):
+class _WrapperDriver(Driver):
     def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
         wrapped = protocol.wrappedProtocol
-        getattr(wrapped, "_heartbeatDriver", IdleDriver()).close(wrapped, transport, reason)
+        getattr(wrapped, "_heartbeatDriver", Driver()).close(wrapped, transport, reason)
 
 
 class IdleWrapper(IdleStateProtocol, Forwarder, driver=_WrapperDriver()):

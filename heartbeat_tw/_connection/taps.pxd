@@ -1,0 +1,28 @@
+from cpython cimport time
+
+from heartbeat_tw._connection.sending cimport Sender
+
+cdef object NEW, ENDED, MethodType, FileDescriptor, ProtocolWrapper
+
+
+cdef class Taps:
+    cdef readonly double lastRead, lastWrite
+    cdef readonly object phase, protocol, transport, wire
+    cdef bint _systemTime, _onSocket, _pinging, _answering, _wrote
+    cdef object _read, _write, _writeSequence, _pause, _lost, _clock, _receiver
+    cdef Sender _sender
+    cdef list _patches
+    cdef tuple _patchedOnce
+
+    cdef _paused(self)
+    cdef _end(self)
+    cdef double _now(self)
+    cdef _patchOnce(self, owner, name, hook)
+    cdef _tap(self, protocol, transport)
+    cdef _standIn(self, owner, name, tap)
+    cdef _untap(self)
+    cdef _remove(self, owner, name)
+    cdef _currentReceiver(self)
+    cdef bint _disconnecting(self)
+    cdef _tapHeartbeats(self)
+    cdef _followUpgrade(self)
