@@ -107,7 +107,7 @@ def connectionCosts(kind: str, transport: str, count: int, repeats: int) -> dict
 
 
 def messageCost(kind: str, transport: str, repeats: int) -> float:
-    """Microseconds to read a message and write it back."""
+    """Microseconds to read a message, write it back and send it."""
     transports = connect(kind, transport, 1000)
     round = transports * 10
     times = []
@@ -115,9 +115,8 @@ def messageCost(kind: str, transport: str, repeats: int) -> float:
         started = process_time()
         for each in round:
             each.doRead()
-        times.append(process_time() - started)
-        for each in transports:
             each.flush()
+        times.append(process_time() - started)
     return min(times) / len(round) * 1e6
 
 
