@@ -12,14 +12,17 @@ cdef class Alarm:
     cdef heldUp(self, double seconds)
     cdef set(self, double at, double now)
     cdef clear(self)
+    cdef _cancel(self, call)
 
 
 cdef class ReactorAlarm(Alarm):
-    cdef object _stalls, _epoch, _watcher
-    cdef double _setAt, _suspended
+    cdef object _stalls, _epoch, _watcher, _callClass, _spare
+    cdef double _setAt, _spareAt, _suspended
     cdef bint _awaitingStart
 
     cdef double epoch(self)
     cdef noticeStall(self)
     cdef heldUp(self, double seconds)
     cdef set(self, double at, double now)
+    cdef _cancel(self, call)
+    cdef bint _reviveSpare(self)

@@ -63,9 +63,12 @@ class Alarm:
         call = self._call
         if call is not None:
             self.noticeStall()
-            self._call, self.at = None, inf
             if call.active():
-                call.cancel()
+                self._cancel(call)
+            self._call, self.at = None, inf
+
+    def _cancel(self, call: Any) -> None:
+        call.cancel()
 
     def _wake(self) -> None:
         self.clear()
@@ -81,7 +84,12 @@ class ReactorAlarm(Alarm):
     """
 
     def __init__(self, clock: Any, ring: Callable[[], None], stalls: Stalls) -> None:
+        from twisted.internet.base import DelayedCall
+
         Alarm.__init__(self, clock, ring)
+        self._callClass = DelayedCall
+        self._spare: Any = None
+        self._spareAt = -inf
         self._stalls = stalls
         self._setAt = -inf
         self._epoch = Epoch(clock)
@@ -104,12 +112,38 @@ class ReactorAlarm(Alarm):
             self._stalls.observed(now - seconds, now - seconds, now)
 
     def set(self, at: float, now: float) -> None:
-        Alarm.set(self, min(at, now + PATROL), now)
+        at = min(at, now + PATROL)
+        if self._call is None and now < self._spareAt <= at and self._reviveSpare():
+            watched = self._watcher is not None
+        else:
+            Alarm.set(self, at, now)
+            watched = self._watcher is not None and self._watcher.is_alive()
         self._setAt = now
-        if not self._awaitingStart and not (self._watcher and self._watcher.is_alive()):
+        if not watched and not self._awaitingStart:
             # twistd forks before it starts the reactor, and a thread would not survive that.
             self._awaitingStart = True
             self._clock.callWhenRunning(self._startWatcher)
+
+    def _cancel(self, call: Any) -> None:
+        # A timeout that is set and cancelled again and again would cost a new DelayedCall each
+        # time. So this one is only marked as cancelled, and kept in case it can serve again.
+        if type(call) is self._callClass:
+            call.canceller(call)
+            call.cancelled = 1
+            self._spare, self._spareAt = call, self.at
+        else:
+            call.cancel()
+
+    def _reviveSpare(self) -> bool:
+        """Make the latest cancelled call active again, if the reactor is seen to have it still."""
+        call, reactor = self._spare, self._clock
+        heap, new = reactor._pendingTimedCalls, reactor._newTimedCalls
+        if not ((heap and heap[0] is call) or (new and new[-1] is call)):
+            return False
+        call.cancelled = 0
+        reactor._cancellations -= 1
+        self._call, self.at = call, self._spareAt
+        return True
 
     def _wake(self) -> None:
         before, self._suspended = self._suspended, _timeSuspended()
@@ -143,6 +177,8 @@ class ReactorAlarm(Alarm):
 
     def _rouse(self, call: IDelayedCall) -> None:
         if call is self._call:
+            if call.active():
+                call.cancel()  # for good: its time is wrong
             self.at += PATROL  # waiting for the watcher to look in is no stall
             self._wake()
 

@@ -1,6 +1,8 @@
 cimport cython
 from cpython cimport time as systemTime
 
+from heartbeat_tw._timer cimport ccollector as collector
+
 
 @cython.final
 cdef class Packed:
@@ -11,7 +13,7 @@ cdef class Packed:
 
 cdef class Owner:
     cdef public object name, monotonic
-    cdef bint _systemTime
+    cdef bint _systemTime, _hidesCalls
     cdef long long _made, _ended
 
     cdef WheelCall _listFor(self, double deadline, double now)
@@ -27,18 +29,14 @@ cdef class WheelCall:
     cdef object _func, _args
     cdef Owner _wheel
 
-    cpdef double getTime(self)
-    cpdef bint active(self)
-    @cython.locals(ended=cython.longlong)
-    cpdef cancel(self)
-    @cython.locals(now=double, deadline=double)
-    cpdef reset(self, secondsFromNow)
-    @cython.locals(deadline=double)
-    cpdef delay(self, secondsLater)
-    cdef _move(self, double deadline, double now, argument)
-    cdef WheelCall _asHead(self)
-    cdef list _members(self)
-    cdef _unlink(self)
-    cdef _appendTo(self, WheelCall head)
-    cdef _abandon(self)
-    cdef Packed _whole(self)
+
+cdef double NEVER
+
+cdef WheelCall newList()
+cdef list members(WheelCall head)
+cdef append(WheelCall head, WheelCall call)
+cdef void reveal(WheelCall call) noexcept
+cdef abandon(WheelCall call)
+cdef _unlink(WheelCall call)
+cdef _move(WheelCall call, double deadline, double now, str argument)
+cdef Packed _whole(WheelCall call)

@@ -1,3 +1,4 @@
+# cython: annotation_typing=True, binding=False
 """
 One scheduled call, which is also a link in its slot's circular list.
 
@@ -10,6 +11,10 @@ One scheduled call, which is also a link in its slot's circular list.
   store the new deadline: the wheel moves the call when it reaches the old slot.
 - A list's head is an otherwise blank `WheelCall`, so that every link has one type. Both
   neighbours hold each link, so freeing one never sets off a chain that could overflow the stack.
+- A call that the global reactor is going to make cannot be garbage, so the compiled build hides it
+  from the cycle collector until it is over or is moved to a time that never comes.
+- Compiled, a call takes 80 bytes. A C method would add a pointer, and with it 16 bytes: so the
+  helpers are functions, and annotations give the methods' locals their C types.
 """
 
 from __future__ import annotations
@@ -23,6 +28,12 @@ from typing import Any
 from twisted.internet.error import AlreadyCalled, AlreadyCancelled
 from twisted.internet.interfaces import IDelayedCall
 from zope.interface import classImplements
+
+from heartbeat_tw._timer import collector
+
+NEVER = 1e12  # seconds; a deadline this far off (31,000 years) does not come
+
+Seconds = float  # for an argument that Cython is not to convert, or refuse in its own words
 
 
 class Packed:
@@ -48,11 +59,12 @@ class Owner:
     @ivar monotonic: Gives the time on the wheel's own timeline, which is never set back.
     """
 
-    def __init__(self, name: str, monotonic: Callable[[], float]) -> None:
-        self.name = name
+    def __init__(self, name: Any, monotonic: Callable[[], float]) -> None:
+        self.name: str = name
         self.monotonic = monotonic
         # Hot paths then call time.monotonic() by name, which compiles to a direct C call.
         self._systemTime = getattr(monotonic, "__module__", None) == "time"
+        self._hidesCalls = False
         self._made = self._ended = 0  # a call ends by being fired, cancelled or abandoned
 
     def _listFor(self, deadline: float, now: float) -> WheelCall:
@@ -102,102 +114,58 @@ class WheelCall:
             self._prev = self._next = self._func = None
             self._args = AlreadyCancelled
             wheel = self._wheel
-            wheel._ended = ended = wheel._ended + 1
-            if ended == wheel._made:
+            if wheel._hidesCalls:
+                reveal(self)
+            wheel._ended += 1
+            if wheel._ended == wheel._made:
                 wheel._rest()
         elif isinstance(args, Packed):
             self._args = AlreadyCancelled
         else:
             raise args()
 
-    def reset(self, secondsFromNow: float) -> None:
+    def reset(self, secondsFromNow: Seconds) -> None:
         """Make the call due `secondsFromNow` from now."""
         wheel = self._wheel
-        now = systemTime.monotonic() if wheel._systemTime else wheel.monotonic()
+        now: float = systemTime.monotonic() if wheel._systemTime else float(wheel.monotonic())
         try:
-            deadline = now + secondsFromNow
+            seconds: float = secondsFromNow
+            deadline = now + seconds
             if deadline >= self._deadline and self._func is not None:
                 self._deadline = deadline
                 return
         except (TypeError, OverflowError):
             deadline = now + asSeconds("secondsFromNow", secondsFromNow)
-        self._move(deadline, now, "secondsFromNow")
+        _move(self, deadline, now, "secondsFromNow")
 
-    def delay(self, secondsLater: float) -> None:
+    def delay(self, secondsLater: Seconds) -> None:
         """Make the call due `secondsLater` later than it was, or sooner if that is negative."""
         try:
-            deadline = self._deadline + secondsLater
+            seconds: float = secondsLater
+            deadline = self._deadline + seconds
             if deadline >= self._deadline and self._func is not None:
                 self._deadline = deadline
                 return
         except (TypeError, OverflowError):
             deadline = self._deadline + asSeconds("secondsLater", secondsLater)
-        self._move(deadline, self._wheel.monotonic(), "secondsLater")
-
-    def _move(self, deadline: float, now: float, argument: str) -> None:
-        if self._func is None:
-            raise self._wheel._refusal() if isinstance(self._args, Packed) else self._args()
-        if deadline != deadline:
-            raise ValueError(f"{argument} must give a time, not NaN")
-        head = self._wheel._listFor(deadline, now)
-        self._deadline = deadline
-        self._unlink()
-        self._appendTo(head)
-
-    def _asHead(self) -> WheelCall:
-        """Make this blank call the head of an empty list."""
-        self._prev = self._next = self
-        return self
-
-    def _members(self) -> list[WheelCall]:
-        """The calls in the list that this is the head of."""
-        calls = []
-        call = self._next
-        while call is not self:
-            calls.append(call)
-            call = call._next
-        return calls
-
-    def _unlink(self) -> None:
-        before, after = self._prev, self._next
-        before._next = after
-        after._prev = before
-
-    def _appendTo(self, head: WheelCall) -> None:
-        self._prev = last = head._prev
-        self._next = head
-        last._next = head._prev = self
-
-    def _abandon(self) -> None:
-        """The wheel has stopped. Keep the function and arguments, for whoever takes over."""
-        self._args = self._whole()
-        self._unlink()
-        self._prev = self._next = self._func = None
-
-    def _whole(self) -> Packed | None:
-        func, args = self._func, self._args
-        if func is None:
-            return args if isinstance(args, Packed) else None
-        if isinstance(func, Packed):
-            return func
-        return Packed(func, args if type(args) is tuple else (args,), {})
+        _move(self, deadline, self._wheel.monotonic(), "secondsLater")
 
     @property
     def func(self) -> Callable[..., object] | None:
         """The function, or None once the call was made or cancelled."""
-        whole = self._whole()
+        whole = _whole(self)
         return None if whole is None else whole.func
 
     @property
     def args(self) -> tuple[object, ...]:
         """The function's positional arguments."""
-        whole = self._whole()
+        whole = _whole(self)
         return () if whole is None else whole.args
 
     @property
     def kw(self) -> dict[str, object]:
         """The function's keyword arguments."""
-        whole = self._whole()
+        whole = _whole(self)
         return {} if whole is None else whole.keywords
 
     # IDelayedCall has none of these three, but programs read them from the reactor's calls.
@@ -226,9 +194,73 @@ class WheelCall:
 classImplements(WheelCall, IDelayedCall)  # a compiled class cannot have a decorator
 
 
+def newList() -> WheelCall:
+    """The head of an empty list."""
+    head = WheelCall()
+    head._prev = head._next = head
+    return head
+
+
+def members(head: WheelCall) -> list[WheelCall]:
+    calls = []
+    call = head._next
+    while call is not head:
+        calls.append(call)
+        call = call._next
+    return calls
+
+
+def append(head: WheelCall, call: WheelCall) -> None:
+    call._prev = last = head._prev
+    call._next = head
+    last._next = head._prev = call
+    if call._deadline >= NEVER:
+        reveal(call)
+
+
+def reveal(call: WheelCall) -> None:
+    """Let the cycle collector see `call`, if it did not."""
+    if not collector.isTracked(call):
+        collector.track(call)
+
+
+def abandon(call: WheelCall) -> None:
+    """The wheel has stopped. Keep the function and arguments, for whoever takes over."""
+    call._args = _whole(call)
+    _unlink(call)
+    call._prev = call._next = call._func = None
+    reveal(call)
+
+
+def _unlink(call: WheelCall) -> None:
+    before, after = call._prev, call._next
+    before._next = after
+    after._prev = before
+
+
+def _move(call: WheelCall, deadline: float, now: float, argument: str) -> None:
+    if call._func is None:
+        raise call._wheel._refusal() if isinstance(call._args, Packed) else call._args()
+    if deadline != deadline:
+        raise ValueError(f"{argument} must give a time, not NaN")
+    head = call._wheel._listFor(deadline, now)
+    call._deadline = deadline
+    _unlink(call)
+    append(head, call)
+
+
+def _whole(call: WheelCall) -> Packed | None:
+    func, args = call._func, call._args
+    if func is None:
+        return args if isinstance(args, Packed) else None
+    if isinstance(func, Packed):
+        return func
+    return Packed(func, args if type(args) is tuple else (args,), {})
+
+
 def asSeconds(name: str, value: Any) -> float:
     """`value` as a float. An integer too large for one is as good as infinite."""
-    if not isinstance(value, (int, float)):
+    if not hasattr(type(value), "__float__") and not hasattr(type(value), "__index__"):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}") from None
     try:
         return float(value)

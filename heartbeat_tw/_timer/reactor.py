@@ -15,6 +15,7 @@ from typing import Any
 
 from twisted.internet.interfaces import IDelayedCall
 
+from heartbeat_tw._timer import call as lists
 from heartbeat_tw._timer.alarm import Epoch
 from heartbeat_tw._timer.call import Packed, WheelCall, nameOf
 from heartbeat_tw._timer.logcontext import speedUpLogContext
@@ -36,6 +37,7 @@ class ReactorWheel(Wheel):
 
         slots = Slots(TICK, TICKS_PER_WHEEL, exact=True)
         Wheel.__init__(self, "reactor", time.monotonic, slots, OVERRUN)
+        self._servesReactor(reactor)
         self._reactor = reactor
         self._ownLoop = type(reactor).callLater is ReactorBase.callLater
         self._seconds = reactor.seconds
@@ -86,7 +88,7 @@ class ReactorWheel(Wheel):
         call = WheelCall()
         call._wheel, call._deadline, call._func, call._args = self, deadline, func, ()
         self._made += 1
-        call._appendTo(self._listFor(deadline, time.monotonic()))
+        lists.append(self._listFor(deadline, time.monotonic()), call)
         return call
 
     def _epoch(self) -> float:

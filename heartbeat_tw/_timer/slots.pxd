@@ -1,14 +1,15 @@
 cimport cython
 
+from heartbeat_tw._timer cimport call as lists
 from heartbeat_tw._timer cimport cmath as math
 from heartbeat_tw._timer.call cimport WheelCall
 
-cdef double SLACK, NEVER, inf
+cdef double SLACK, inf
 
 
 @cython.final
 cdef class Slots:
-    cdef double rate, slack, never, soonest
+    cdef double rate, slack, soonest
     cdef long long size, _serial
     cdef dict inner, outer
     cdef list queue, _rings
@@ -26,5 +27,4 @@ cdef class Slots:
     @cython.locals(slot=tuple, head=WheelCall)
     cdef tuple first(self)
     cdef pace(self, tuple slot, double now)
-    @cython.locals(head=WheelCall)
     cdef list calls(self)

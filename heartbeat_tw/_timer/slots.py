@@ -23,10 +23,10 @@ from heapq import heappop, heappush, heapreplace
 from math import inf
 from typing import Any
 
+from heartbeat_tw._timer import call as lists
 from heartbeat_tw._timer.call import WheelCall
 
 SLACK = 0.001  # of a tick
-NEVER = 1e12  # seconds; a deadline this far off (31,000 years) does not come
 
 # When it opens; a serial number, which settles ties; its list; the time from which its calls count
 # as late; the latest deadline that may fire from it; and its ring and number, if it has them.
@@ -43,7 +43,7 @@ class Slots:
 
     def __init__(self, tick: float, size: int, exact: bool) -> None:
         self.rate = 1 / tick
-        self.slack, self.never = SLACK, NEVER  # another compiled module cannot import them
+        self.slack = SLACK  # another compiled module cannot import it
         # Rings of one slot would never get wider, and no ring is larger than a C integer.
         self.size = min(max(size, 2), 2**62)
         self.inner: dict[int, WheelCall] = {}
@@ -52,12 +52,12 @@ class Slots:
         self.soonest = inf
         self._rings = [self.inner, self.outer]
         self._exact = exact
-        self._never = WheelCall()._asHead()
+        self._never = lists.newList()
         self._serial = 0
 
     def listFor(self, deadline: float, now: float) -> WheelCall:
         """The list for a call that is due at `deadline`."""
-        if deadline >= NEVER:
+        if deadline >= lists.NEVER:
             return self._never
         rate, size = self.rate, self.size
         tick = math.ceil(deadline * rate - SLACK)
@@ -65,7 +65,7 @@ class Slots:
         if head is not None:
             return head
         # Generous, so that rounding cannot put calls back in the outer slot that they are leaving.
-        current = (math.ceil((now if now < NEVER else NEVER) * rate) + 2) // size
+        current = (math.ceil(min(now, lists.NEVER) * rate) + 2) // size
         number = tick // size
         if number <= current + 1:
             start = (tick - 1) / rate
@@ -94,7 +94,7 @@ class Slots:
     def _add(
         self, opens: float, start: float, latest: float, ring: dict[int, Any] | None, number: int
     ) -> WheelCall:
-        head = WheelCall()._asHead()
+        head = lists.newList()
         if ring is not None:
             ring[number] = head
         self._serial = serial = self._serial + 1
@@ -126,8 +126,7 @@ class Slots:
             heapreplace(self.queue, (following, *slot[1:]))
 
     def calls(self) -> list[WheelCall]:
-        calls = self._never._members()
+        calls = lists.members(self._never)
         for slot in self.queue:
-            head = slot[2]
-            calls += head._members()
+            calls += lists.members(slot[2])
         return calls

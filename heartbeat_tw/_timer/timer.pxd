@@ -1,10 +1,12 @@
 cimport cython
 
+from heartbeat_tw._timer cimport call as lists
 from heartbeat_tw._timer.alarm cimport Alarm
 from heartbeat_tw._timer.call cimport WheelCall
 from heartbeat_tw._timer.wheel cimport Wheel
 
 cdef double inf
+cdef int SPARE_SLOTS
 
 
 cdef class AlarmWheel(Wheel):

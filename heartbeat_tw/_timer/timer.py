@@ -10,12 +10,15 @@ from typing import Any
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 from zope.interface import implementer
 
+from heartbeat_tw._timer import call as lists
 from heartbeat_tw._timer.alarm import Alarm, ReactorAlarm
 from heartbeat_tw._timer.call import WheelCall, asSeconds, nameOf
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
 from heartbeat_tw._timer.slots import Slots
 from heartbeat_tw._timer.stalls import Stalls
 from heartbeat_tw._timer.wheel import Wheel, log
+
+SPARE_SLOTS = 1  # what an empty wheel keeps, for one timeout that is set again and again
 
 
 class AlarmWheel(Wheel):
@@ -31,6 +34,7 @@ class AlarmWheel(Wheel):
         self._stalls = Stalls()
         if isinstance(clock, ReactorBase):
             Wheel.__init__(self, name, monotonic, slots, overrun=0)
+            self._servesReactor(clock)
             self._alarm: Alarm = ReactorAlarm(clock, self._turn, self._stalls)
         else:
             # A simulated clock has no I/O to yield to, and its tests need one order of events.
@@ -40,8 +44,8 @@ class AlarmWheel(Wheel):
         self._mayDecline = maxPending is not None
         self._turning = False
         self._whyStopped = ""
-        self._soon = WheelCall()._asHead()  # the calls for the next turn of the reactor
-        self._batch = WheelCall()._asHead()  # those of them that a turn has begun on
+        self._soon = lists.newList()  # the calls for the next turn of the reactor
+        self._batch = lists.newList()  # those of them that a turn has begun on
         self._soonSince = self._soonUntil = 0.0  # when the first and the last of them were made
         self._batchSince = self._batchUntil = 0.0
 
@@ -100,12 +104,12 @@ class AlarmWheel(Wheel):
         self._stalls.total = seconds
 
     def _calls(self) -> list[WheelCall]:
-        return self._batch._members() + self._soon._members() + self._slots.calls()
+        return lists.members(self._batch) + lists.members(self._soon) + self._slots.calls()
 
     def _stop(self, why: str) -> list[WheelCall]:
         unfired = self._calls()
         for call in unfired:
-            call._abandon()
+            lists.abandon(call)
         self._abandoned += len(unfired)
         self._ended = self._made
         self._limit, self._whyStopped = 0, why
@@ -135,6 +139,8 @@ class AlarmWheel(Wheel):
         return self._soon
 
     def _wakeBy(self, at: float, now: float) -> None:
+        if self._resting:
+            self._resting, at = False, min(at, self._slots.soonest)
         if at < self._alarm.at and not self._turning:
             made = self._made
             self._alarm.set(at, now)
@@ -148,7 +154,9 @@ class AlarmWheel(Wheel):
     def _rest(self) -> None:
         if not self._turning:
             self._alarm.clear()
-            self._slots.first()  # drops the empty slots
+            if len(self._slots.queue) > SPARE_SLOTS:
+                self._slots.first()  # drops the empty slots
+            self._resting = True
 
     def _heldUp(self, func: object, seconds: float) -> None:
         self._alarm.heldUp(seconds)

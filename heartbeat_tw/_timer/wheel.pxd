@@ -1,6 +1,8 @@
 cimport cython
 from cpython cimport time
 
+from heartbeat_tw._timer cimport call as lists
+from heartbeat_tw._timer cimport ccollector as collector
 from heartbeat_tw._timer cimport cmath as math
 from heartbeat_tw._timer.call cimport Owner, Packed, WheelCall
 from heartbeat_tw._timer.slots cimport Slots
@@ -11,10 +13,11 @@ cdef object AlreadyCalled, _isCallable
 
 cdef class Wheel(Owner):
     cdef Slots _slots
-    cdef bint _mayDecline
+    cdef bint _mayDecline, _resting
     cdef double _overrun, _overrunLeft, _sliceEnds, _stepBegan, _worstLateness
     cdef long long _fired, _abandoned, _slowCallbacks
 
+    cdef _servesReactor(self, reactor)
     cdef bint _declines(self)
     cdef _decline(self, delay, Packed packed)
     cdef _wakeBy(self, double at, double now)

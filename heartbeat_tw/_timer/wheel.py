@@ -1,3 +1,4 @@
+# cython: infer_types=True
 """
 What every wheel does: take calls, and fire them a slice at a time. A subclass does the waking.
 
@@ -9,6 +10,7 @@ What every wheel does: take calls, and fire them a slice at a time. A subclass d
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec
@@ -17,6 +19,9 @@ from twisted.internet.error import AlreadyCalled
 from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
+from heartbeat_tw._build import isCompiled
+from heartbeat_tw._timer import call as lists
+from heartbeat_tw._timer import collector
 from heartbeat_tw._timer.call import Owner, Packed, WheelCall, asSeconds, nameOf
 from heartbeat_tw._timer.slots import Slots
 
@@ -48,6 +53,7 @@ class Wheel(Owner):
         Owner.__init__(self, name, monotonic)
         self._slots = slots
         self._overrun = overrun
+        self._resting = False  # the slots are all empty, and no turn is planned for them
         self._mayDecline = False  # spares callLater the question
         self._sliceEnds = self._stepBegan = self._overrunLeft = 0.0
         self._fired = self._abandoned = self._slowCallbacks = 0
@@ -63,24 +69,28 @@ class Wheel(Owner):
         if not _isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
         slots = self._slots
-        now = time.monotonic() if self._systemTime else self.monotonic()
+        now = time.monotonic() if self._systemTime else float(self.monotonic())
         call = WheelCall()
         try:
-            call._deadline = now + delay
+            call._deadline = delay  # by way of a field, which gives Cython its type
+            deadline = now + call._deadline
+            ahead = now < deadline < lists.NEVER
         except (TypeError, OverflowError):
-            call._deadline = now + asSeconds("delay", delay)
-        deadline = call._deadline  # by way of a field, from which Cython knows the type
-        if now < deadline < slots.never:
+            deadline, ahead = now + float(asSeconds("delay", delay)), False
+        if ahead:
             tick = math.ceil(deadline * slots.rate - slots.slack)
             call._next = (
                 slots.inner.get(tick)
                 or slots.outer.get(tick // slots.size)
                 or self._listFor(deadline, now)
             )
-        elif delay >= 0:
+            if self._hidesCalls:
+                collector.untrack(call)
+        elif asSeconds("delay", delay) >= 0:
             call._next = self._listFor(deadline, now)
         else:
             raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
+        call._deadline = deadline
         head = call._next
         call._prev = last = head._prev
         last._next = head._prev = call
@@ -91,6 +101,8 @@ class Wheel(Owner):
             call._func = callable
             call._args = args[0] if args and len(args) == 1 and type(args[0]) is not tuple else args
         self._made += 1
+        if self._resting:
+            self._wakeBy(slots.soonest, now)
         return call
 
     def stats(self) -> TimerStats:
@@ -102,6 +114,10 @@ class Wheel(Owner):
             worstLateness=self._worstLateness,
             slowCallbacks=self._slowCallbacks,
         )
+
+    def _servesReactor(self, reactor: object) -> None:
+        # Only the global reactor is sure to outlive its calls.
+        self._hidesCalls = isCompiled() and reactor is sys.modules.get("twisted.internet.reactor")
 
     def _declines(self) -> bool:
         """Whether a new call is to go to `_decline`, and not on the wheel."""
@@ -157,13 +173,15 @@ class Wheel(Owner):
             if deadline > latest:
                 func = None
                 target = slots.listFor(deadline, now)
-                call._appendTo(slots.exactList(deadline, start) if target is head else target)
+                lists.append(slots.exactList(deadline, start) if target is head else target, call)
             else:
                 if now - deadline > self._worstLateness:
                     self._worstLateness = max(self._worstLateness, now - max(deadline, start))
                 func, args = call._func, call._args
                 call._prev = call._next = call._func = None
                 call._args = AlreadyCalled
+                if self._hidesCalls:
+                    lists.reveal(call)
                 self._ended += 1
                 self._fired += 1
                 try:
