@@ -46,15 +46,18 @@ public class NettyTimer {
         });
 
         CountDownLatch left = new CountDownLatch(count);
-        TimerTask fired = timeout -> left.countDown();
         double started = cpuMicros();
         for (long delay : soon) {
-            timer.newTimeout(fired, delay, TimeUnit.MILLISECONDS);
+            timer.newTimeout(timeout -> fired(left, delay), delay, TimeUnit.MILLISECONDS);
         }
         left.await();
         double fire = (cpuMicros() - started) / count;
         timer.stop();
         return new double[] {schedule, memory, postpone, sooner, cancel, fire};
+    }
+
+    static void fired(CountDownLatch left, long argument) {
+        left.countDown();
     }
 
     static void move(HashedWheelTimer timer, Timeout[] calls, long[] delays, long less) {

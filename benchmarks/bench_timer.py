@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Chart, Table, isolated, progress
-from benchmarks.timer_workloads import costs, pauses
+from benchmarks.timer_workloads import costs, lone, pauses
+from heartbeat_tw._build import isCompiled
 
 NETTY = Path("/usr/share/java/netty-common.jar")
 COLUMNS = {
@@ -19,6 +20,8 @@ COLUMNS = {
     "fire": "schedule and fire",
     "memory": "memory",
 }
+OURS = ["wheel", "wheel, plain build", "reactor with installWheel"]
+PEERS = ["reactor", "uvloop", "asyncio", "txaio"]
 MEMORY_FROM = 10_000  # fewer timers than this do not show in a process's size
 
 
@@ -30,7 +33,8 @@ def netty(count: int) -> dict[str, float]:
 
 def measure(count: int, repeats: int, withNetty: bool) -> dict[str, dict[str, float]]:
     results = {}
-    for name in ["wheel", "reactor", "uvloop", "asyncio", "txaio"]:
+    # The last two take most of a minute over a million timers.
+    for name in OURS + (PEERS if count < 1_000_000 else PEERS[:2]):
         progress(f"{count:,} timers: {name}")
         results[name] = isolated(costs, name, count, repeats)
     if withNetty:
@@ -61,7 +65,9 @@ def run(quick: bool) -> Iterator[Table | Chart]:
     hasNetty = NETTY.exists() and shutil.which("javac") is not None
     if not hasNetty:
         progress("Netty is left out: it needs a JDK and Debian's libnetty-java")
-    sizes = {20_000: 1} if quick else {1_000: 25, 50_000: 5, 1_000_000: 1}
+    if not isCompiled():
+        progress("this is the plain build, so every figure for the wheel is for that")
+    sizes = {20_000: 1} if quick else {1_000: 25, 50_000: 3, 1_000_000: 1}
     measured = {count: measure(count, repeats, hasNetty) for count, repeats in sizes.items()}
 
     lives = {
@@ -87,9 +93,16 @@ def run(quick: bool) -> Iterator[Table | Chart]:
         ],
     )
 
-    count = max(sizes)
+    progress("a lone timer")
+    yield Table(
+        "timer-lone",
+        ["timer", "100 times in a turn", "once in a turn"],
+        [[name, *(f"{cost:.2f} us" for cost in isolated(lone, name))] for name in OURS + PEERS],
+    )
+
+    count = 20_000 if quick else 500_000
     longest = {}
-    for name in ["wheel", "reactor", *([] if quick else ["wheel, 4 ticks a turn", "uvloop"])]:
+    for name in ["wheel", "reactor with installWheel", "reactor", "uvloop"]:
         progress(f"pauses with {count:,} timers: {name}")
         longest[name] = isolated(pauses, name, count)
     yield Table(

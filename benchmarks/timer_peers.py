@@ -1,6 +1,7 @@
 """The wheel and its Python peers behind one interface, each used in its own fastest way."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,10 +68,24 @@ class Txaio(Replacing, Twisted):
         self.callLater = txaio.make_batched_timer(0.1).call_later
 
 
-def wheel(**options: Any) -> Twisted:
-    from heartbeat_tw._timer import HashedWheelTimer
+def wheel() -> Twisted:
+    from heartbeat_tw import HashedWheelTimer
 
-    return Twisted(lambda reactor: HashedWheelTimer(clock=reactor, **options))
+    return Twisted(lambda reactor: HashedWheelTimer(clock=reactor))
+
+
+def plainWheel() -> Twisted:
+    os.environ["HEARTBEAT_BUILD"] = "plain"
+    return wheel()
+
+
+def wheelReactor() -> Twisted:
+    from twisted.internet import reactor
+
+    from heartbeat_tw._timer import installWheel
+
+    installWheel(reactor)
+    return Twisted()
 
 
 def uvloop() -> Asyncio:
@@ -81,7 +96,8 @@ def uvloop() -> Asyncio:
 
 PEERS: dict[str, Callable[[], Any]] = {
     "wheel": wheel,
-    "wheel, 4 ticks a turn": lambda: wheel(ticksPerWheel=4),
+    "wheel, plain build": plainWheel,
+    "reactor with installWheel": wheelReactor,
     "reactor": Twisted,
     "asyncio": lambda: Asyncio(asyncio.new_event_loop()),
     "uvloop": uvloop,

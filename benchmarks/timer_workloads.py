@@ -1,6 +1,7 @@
 """What each timer is put through. NettyTimer.java does the same as `costs`."""
 
 import gc
+import itertools
 import random
 import statistics
 import time
@@ -24,7 +25,8 @@ def costs(name: str, count: int, repeats: int) -> dict[str, float]:
     peer = PEERS[name]()
     runs = [_life(peer, count, name) for _ in range(repeats)]
     medians = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-    fire = statistics.median(_fire(peer, count) for _ in range(min(repeats, 3)))
+    heap = _useHeap()
+    fire = statistics.median(_fire(peer, count, heap) for _ in range(min(repeats, 3)))
     return {**medians, "fire": fire, "memory": runs[0]["memory"]}  # later runs reuse memory
 
 
@@ -61,7 +63,7 @@ def _life(peer: Any, count: int, name: str) -> dict[str, float]:
         _timed(peer, count, lambda: peer.move(calls, delays)) for _ in range(rounds)
     )
     # These take the reactor and txaio very long, so they get a smaller sample.
-    step = count // {"reactor": 20, "txaio": 100}.get(name, count // 10)
+    step = count // {"reactor": 10, "txaio": 100}.get(name, count // 10)
     some = calls[::step]
     sooner = [delay - 10 for delay in delays[::step]]
     result["sooner"] = _timed(peer, len(some), lambda: peer.move(some, sooner))
@@ -72,8 +74,8 @@ def _life(peer: Any, count: int, name: str) -> dict[str, float]:
     return result
 
 
-def _countdown(peer: Any, count: int) -> Callable[[], None]:
-    def fired() -> None:
+def _countdown(peer: Any, count: int) -> Callable[..., None]:
+    def fired(connection: object = None) -> None:
         nonlocal count
         count -= 1
         if not count:
@@ -82,16 +84,54 @@ def _countdown(peer: Any, count: int) -> Callable[[], None]:
     return fired
 
 
-def _fire(peer: Any, count: int) -> float:
+def _useHeap() -> list[object]:
+    """What a program that has run for a while holds: small objects, with gaps between them."""
+    things: list[object] = [kind(range(n % 7)) for n in range(100_000) for kind in (list, tuple)]
+    random.Random(1).shuffle(things)
+    del things[len(things) // 2 :]
+    return things
+
+
+def _fire(peer: Any, count: int, heap: list[object]) -> float:
     delays, fired, callLater = spread(count, 0.1, 0.3), _countdown(peer, count), peer.callLater
 
     def work() -> None:
-        for delay in delays:
-            callLater(delay, fired)
+        for delay, connection in zip(delays, itertools.cycle(heap)):
+            callLater(delay, fired, connection)
         peer.run()
 
     gc.collect()
     return _timed(peer, count, work)
+
+
+def lone(name: str) -> list[float]:
+    """
+    CPU microseconds to cancel the only timer and set another, 100 times in each turn of the
+    loop and once in each. What the turns cost by themselves is taken off.
+    """
+    peer = PEERS[name]()
+    callLater = peer.callLater
+
+    def run(turns: int, each: int) -> float:
+        call, left = callLater(30, nothing), turns
+
+        def turn() -> None:
+            nonlocal call, left
+            for _ in range(each):
+                call.cancel()
+                call = callLater(30, nothing)
+            left -= 1
+            peer.soon(turn if left else peer.stop)
+
+        peer.soon(turn)
+        took = _timed(peer, turns, peer.run)
+        call.cancel()
+        return took
+
+    def best(turns: int, each: int) -> float:
+        return min(run(turns, each) for _ in range(5))
+
+    return [(best(turns, each) - best(turns, 0)) / each for turns, each in [(100, 100), (5000, 1)]]
 
 
 def pauses(name: str, count: int) -> dict[str, float]:

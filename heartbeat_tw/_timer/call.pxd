@@ -1,7 +1,7 @@
 cimport cython
-from cpython cimport time as systemTime
 
 from heartbeat_tw._timer cimport ccollector as collector
+from heartbeat_tw._timer.timeline cimport Timeline
 
 
 @cython.final
@@ -13,7 +13,8 @@ cdef class Packed:
 
 cdef class Owner:
     cdef public object name, monotonic
-    cdef bint _systemTime, _hidesCalls
+    cdef Timeline _timeline
+    cdef bint _hidesCalls
     cdef long long _made, _ended
 
     cdef WheelCall _listFor(self, double deadline, double now)
@@ -31,6 +32,7 @@ cdef class WheelCall:
 
 
 cdef double NEVER
+cdef object AlreadyCancelled
 
 cdef WheelCall newList()
 cdef list members(WheelCall head)
@@ -38,5 +40,5 @@ cdef append(WheelCall head, WheelCall call)
 cdef void reveal(WheelCall call) noexcept
 cdef abandon(WheelCall call)
 cdef _unlink(WheelCall call)
-cdef _move(WheelCall call, double deadline, double now, str argument)
+cdef _move(WheelCall call, double deadline, str argument)
 cdef Packed _whole(WheelCall call)

@@ -19,7 +19,6 @@ One scheduled call, which is also a link in its slot's circular list.
 
 from __future__ import annotations
 
-import time as systemTime  # a call has a `time` too, and Cython takes that for a clash
 from collections.abc import Callable
 from functools import partial
 from math import inf
@@ -30,6 +29,7 @@ from twisted.internet.interfaces import IDelayedCall
 from zope.interface import classImplements
 
 from heartbeat_tw._timer import collector
+from heartbeat_tw._timer.timeline import timelineOf
 
 NEVER = 1e12  # seconds; a deadline this far off (31,000 years) does not come
 
@@ -59,11 +59,12 @@ class Owner:
     @ivar monotonic: Gives the time on the wheel's own timeline, which is never set back.
     """
 
+    __slots__ = ("_ended", "_hidesCalls", "_made", "_timeline", "monotonic", "name")
+
     def __init__(self, name: Any, monotonic: Callable[[], float]) -> None:
         self.name: str = name
         self.monotonic = monotonic
-        # Hot paths then call time.monotonic() by name, which compiles to a direct C call.
-        self._systemTime = getattr(monotonic, "__module__", None) == "time"
+        self._timeline = timelineOf(monotonic)
         self._hidesCalls = False
         self._made = self._ended = 0  # a call ends by being fired, cancelled or abandoned
 
@@ -116,8 +117,8 @@ class WheelCall:
             wheel = self._wheel
             if wheel._hidesCalls:
                 reveal(self)
-            wheel._ended += 1
-            if wheel._ended == wheel._made:
+            wheel._ended = ended = wheel._ended + 1
+            if ended == wheel._made:
                 wheel._rest()
         elif isinstance(args, Packed):
             self._args = AlreadyCancelled
@@ -126,29 +127,27 @@ class WheelCall:
 
     def reset(self, secondsFromNow: Seconds) -> None:
         """Make the call due `secondsFromNow` from now."""
-        wheel = self._wheel
-        now: float = systemTime.monotonic() if wheel._systemTime else float(wheel.monotonic())
         try:
-            seconds: float = secondsFromNow
-            deadline = now + seconds
+            deadline: float = secondsFromNow
+            deadline += self._wheel._timeline.monotonic()
             if deadline >= self._deadline and self._func is not None:
                 self._deadline = deadline
                 return
         except (TypeError, OverflowError):
-            deadline = now + asSeconds("secondsFromNow", secondsFromNow)
-        _move(self, deadline, now, "secondsFromNow")
+            deadline = asSeconds("secondsFromNow", secondsFromNow) + self._wheel.monotonic()
+        _move(self, deadline, "secondsFromNow")
 
     def delay(self, secondsLater: Seconds) -> None:
         """Make the call due `secondsLater` later than it was, or sooner if that is negative."""
         try:
-            seconds: float = secondsLater
-            deadline = self._deadline + seconds
+            deadline: float = secondsLater
+            deadline += self._deadline
             if deadline >= self._deadline and self._func is not None:
                 self._deadline = deadline
                 return
         except (TypeError, OverflowError):
             deadline = self._deadline + asSeconds("secondsLater", secondsLater)
-        _move(self, deadline, self._wheel.monotonic(), "secondsLater")
+        _move(self, deadline, "secondsLater")
 
     @property
     def func(self) -> Callable[..., object] | None:
@@ -238,12 +237,12 @@ def _unlink(call: WheelCall) -> None:
     after._prev = before
 
 
-def _move(call: WheelCall, deadline: float, now: float, argument: str) -> None:
+def _move(call: WheelCall, deadline: float, argument: str) -> None:
     if call._func is None:
         raise call._wheel._refusal() if isinstance(call._args, Packed) else call._args()
     if deadline != deadline:
         raise ValueError(f"{argument} must give a time, not NaN")
-    head = call._wheel._listFor(deadline, now)
+    head = call._wheel._listFor(deadline, call._wheel._timeline.monotonic())
     call._deadline = deadline
     _unlink(call)
     append(head, call)

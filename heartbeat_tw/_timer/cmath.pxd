@@ -1,4 +1,5 @@
-# What `math` means in a module that cimports this under that name. As in Python, ceil gives an
-# integer, so its argument has to be in range.
+# What `math` means in a module that cimports this under that name. As in Python, these give
+# integers, so an argument has to be in range.
 cdef extern from "math.h":
     long long ceil(double)
+    long long floor(double)

@@ -22,8 +22,8 @@ from heartbeat_tw._timer.logcontext import speedUpLogContext
 from heartbeat_tw._timer.slots import Slots
 from heartbeat_tw._timer.wheel import Wheel, log
 
-TICK = 0.01  # seconds; how far ahead of their time calls are put in exact order
-TICKS_PER_WHEEL = 512
+TICK = 0.001  # seconds; how far ahead of their time calls are put in exact order
+TICKS_PER_WHEEL = 1024
 # Programs, and trial's clean-up, count on a few due calls all running in one turn, however slow.
 OVERRUN = 1000
 LONGEST_SLEEP = 86400.0  # seconds; pollers refuse a timeout of some weeks

@@ -9,18 +9,19 @@ cdef double SLACK, inf
 
 @cython.final
 cdef class Slots:
-    cdef double rate, slack, soonest
+    cdef double rate, turnRate, slack, soonest, innerUntil, newestFrom, newestUntil
     cdef long long size, _serial
     cdef dict inner, outer
     cdef list queue, _rings
     cdef bint _exact
-    cdef WheelCall _never
+    cdef WheelCall newest, _never
 
     @cython.locals(
         tick=cython.longlong, current=cython.longlong, number=cython.longlong,
         level=cython.longlong, width=cython.longlong, head=WheelCall, ring=dict,
     )
     cdef WheelCall listFor(self, double deadline, double now)
+    cdef WheelCall _noteNewest(self, WheelCall head, double since, double until)
     cdef WheelCall exactList(self, double deadline, double now)
     @cython.locals(serial=cython.longlong)
     cdef WheelCall _add(self, double opens, double start, double latest, dict ring, long long number)

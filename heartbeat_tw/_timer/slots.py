@@ -39,6 +39,9 @@ class Slots:
     Every call that waits for a time.
 
     @ivar soonest: When the first slot opens.
+    @ivar newest: The list of the ring slot that was made last, for deadlines from `newestFrom` to
+        before `newestUntil`. Calls with one delay, as most are, go there without a look-up.
+    @ivar innerUntil: No slot of ring 0 is for a later deadline.
     """
 
     def __init__(self, tick: float, size: int, exact: bool) -> None:
@@ -46,6 +49,8 @@ class Slots:
         self.slack = SLACK  # another compiled module cannot import it
         # Rings of one slot would never get wider, and no ring is larger than a C integer.
         self.size = min(max(size, 2), 2**62)
+        self.turnRate = self.rate / self.size
+        self.innerUntil = -inf
         self.inner: dict[int, WheelCall] = {}
         self.outer: dict[int, WheelCall] = {}
         self.queue: list[Slot] = []
@@ -54,6 +59,8 @@ class Slots:
         self._exact = exact
         self._never = lists.newList()
         self._serial = 0
+        self.newest = self._never
+        self.newestFrom = self.newestUntil = inf
 
     def listFor(self, deadline: float, now: float) -> WheelCall:
         """The list for a call that is due at `deadline`."""
@@ -69,11 +76,15 @@ class Slots:
         number = tick // size
         if number <= current + 1:
             start = (tick - 1) / rate
-            if self._exact:
-                if start <= now:
-                    return self.exactList(deadline, start)
-                return self._add(start, start, -inf, self.inner, tick)
-            return self._add((tick - SLACK) / rate, start, (tick + SLACK) / rate, self.inner, tick)
+            if not self._exact:
+                opens, latest = (tick - SLACK) / rate, (tick + SLACK) / rate
+                head = self._add(opens, start, latest, self.inner, tick)
+            elif start > now:
+                head = self._add(start, start, -inf, self.inner, tick)
+            else:
+                return self.exactList(deadline, start)
+            self.innerUntil = max(self.innerUntil, (tick + SLACK) / rate)
+            return self._noteNewest(head, deadline, tick / rate)
 
         level, width = 1, size
         while number // size > current // size + 1:
@@ -84,8 +95,13 @@ class Slots:
         head = ring.get(number)
         if head is not None:
             return head
-        opens = ((number - 1) * width - SLACK) / rate
-        return self._add(opens, (number * width - 1) / rate, -inf, ring, number)
+        opens, start = ((number - 1) * width - SLACK) / rate, (number * width - 1) / rate
+        head = self._add(opens, start, -inf, ring, number)
+        return self._noteNewest(head, number * width / rate, start + width / rate)
+
+    def _noteNewest(self, head: WheelCall, since: float, until: float) -> WheelCall:
+        self.newest, self.newestFrom, self.newestUntil = head, since, min(until, lists.NEVER)
+        return head
 
     def exactList(self, deadline: float, now: float) -> WheelCall:
         """A list for one call, which opens at its very deadline."""
@@ -114,6 +130,8 @@ class Slots:
                 return slot
             heappop(queue)
             head._next = head._prev = None
+            if head is self.newest:
+                self.newestFrom = inf
             if slot[5] is not None:
                 del slot[5][slot[6]]
         self.soonest = inf

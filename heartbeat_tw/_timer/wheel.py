@@ -1,4 +1,4 @@
-# cython: infer_types=True
+# cython: annotation_typing=True, infer_types=True
 """
 What every wheel does: take calls, and fire them a slice at a time. A subclass does the waking.
 
@@ -13,7 +13,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from twisted.internet.error import AlreadyCalled
 from twisted.internet.interfaces import IDelayedCall
@@ -22,7 +22,7 @@ from twisted.logger import Logger
 from heartbeat_tw._build import isCompiled
 from heartbeat_tw._timer import call as lists
 from heartbeat_tw._timer import collector
-from heartbeat_tw._timer.call import Owner, Packed, WheelCall, asSeconds, nameOf
+from heartbeat_tw._timer.call import Owner, Packed, Seconds, WheelCall, asSeconds, nameOf
 from heartbeat_tw._timer.slots import Slots
 
 SLICE = 0.004  # seconds of work, after which the reactor gets a turn at I/O
@@ -48,7 +48,7 @@ class Wheel(Owner):
     """@param overrun: How many more calls a turn may handle once its slice is used up."""
 
     def __init__(
-        self, name: str, monotonic: Callable[[], float], slots: Slots, overrun: float
+        self, name: Any, monotonic: Callable[[], float], slots: Slots, overrun: float
     ) -> None:
         Owner.__init__(self, name, monotonic)
         self._slots = slots
@@ -60,7 +60,7 @@ class Wheel(Owner):
         self._worstLateness = 0.0
 
     def callLater(
-        self, delay: float, callable: Callable[P, object], *args: P.args, **kwargs: P.kwargs
+        self, delay: Seconds, callable: Callable[P, object], *args: P.args, **kwargs: P.kwargs
     ) -> IDelayedCall:
         """Call `callable(*args, **kwargs)` in `delay` seconds; 0 means the next reactor turn."""
         # The hot path: finding an existing slot and appending to it are written out flat.
@@ -68,33 +68,36 @@ class Wheel(Owner):
             return self._decline(delay, Packed(callable, args, kwargs))
         if not _isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
-        slots = self._slots
-        now = time.monotonic() if self._systemTime else float(self.monotonic())
         call = WheelCall()
+        slots = self._slots
+        now = self._timeline.monotonic()
+        head: WheelCall | None
         try:
-            call._deadline = delay  # by way of a field, which gives Cython its type
-            deadline = now + call._deadline
-            ahead = now < deadline < lists.NEVER
+            deadline: float = delay
+            deadline += now
+            if deadline <= now:
+                head = None
+            elif deadline >= slots.newestFrom and deadline < slots.newestUntil:
+                head = slots.newest
+            elif deadline <= slots.innerUntil:
+                head = slots.inner.get(math.ceil(deadline * slots.rate - slots.slack))
+            elif deadline < lists.NEVER:
+                head = slots.outer.get(math.floor(deadline * slots.turnRate))
+            else:
+                head = None
         except (TypeError, OverflowError):
-            deadline, ahead = now + float(asSeconds("delay", delay)), False
-        if ahead:
-            tick = math.ceil(deadline * slots.rate - slots.slack)
-            call._next = (
-                slots.inner.get(tick)
-                or slots.outer.get(tick // slots.size)
-                or self._listFor(deadline, now)
-            )
-            if self._hidesCalls:
-                collector.untrack(call)
-        elif asSeconds("delay", delay) >= 0:
-            call._next = self._listFor(deadline, now)
-        else:
-            raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
+            deadline, head = now + asSeconds("delay", delay), None
+        if head is None:
+            if not (deadline > now or delay >= 0):
+                raise ValueError(f"delay must be 0 or more seconds, not {delay!r}")
+            head = self._listFor(deadline, now)
+        call._wheel = self
         call._deadline = deadline
-        head = call._next
+        call._next = head
         call._prev = last = head._prev
         last._next = head._prev = call
-        call._wheel = self
+        if self._hidesCalls and deadline < lists.NEVER:
+            collector.untrack(call)
         if kwargs:
             call._func, call._args = Packed(callable, args, kwargs), ()
         else:
@@ -123,7 +126,7 @@ class Wheel(Owner):
         """Whether a new call is to go to `_decline`, and not on the wheel."""
         raise NotImplementedError
 
-    def _decline(self, delay: float, packed: Packed) -> IDelayedCall:
+    def _decline(self, delay: Seconds, packed: Packed) -> IDelayedCall:
         raise self._refusal()
 
     def _wakeBy(self, at: float, now: float) -> None:
