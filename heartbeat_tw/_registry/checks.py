@@ -17,7 +17,7 @@ from heartbeat_tw._registry.entries import (
     Window,
 )
 from heartbeat_tw._registry.schedule import parseSchedule
-from heartbeat_tw._wire.record import DOWN, MAX_META, STALE, UP, toJSON
+from heartbeat_tw._wire.record import DOWN, MAX_META, MAX_NESTED, STALE, UP, parseChange, toJSON
 from heartbeat_tw._wire.values import (
     MAX_REASON,
     MAX_TTL,
@@ -87,7 +87,9 @@ def _checkWindow(window: Window) -> None:
 def _checkMeta(meta: str) -> None:
     """It is copied into every list as it stands, so it has to be just as a beat would leave it."""
     _checkText(meta, MAX_META)
-    _require(meta[:1] == "{" and toJSON(json.loads(meta)) == meta, "metadata", meta)
+    _require(meta[:1] == "{" and toJSON(parsed := json.loads(meta)) == meta, "metadata", meta)
+    if meta.count("[") + meta.count("{") > MAX_NESTED:
+        parseChange([("meta", parsed)])
 
 
 def _checkText(text: str, limit: int) -> None:

@@ -27,7 +27,6 @@ from heartbeat_tw._registry.requests import (
     Delivered,
     EndMaintenance,
     Fail,
-    Heard,
     Hold,
     Leave,
     Request,
@@ -89,7 +88,6 @@ class Core:
         self._handlers: dict[type, Callable[[Any, Session | None], Commit | None]] = {
             Beat: self._beat,
             Hold: self._hold,
-            Heard: self._heard,
             Leave: self._leave,
             Start: self._start,
             Fail: self._fail,
@@ -219,7 +217,7 @@ class Core:
         ):
             member.heard = now  # the ordinary beat
             return None
-        alive = member.entry.reason in (None, MAINTENANCE)
+        alive, mustStore = member.entry.reason in (None, MAINTENANCE), member.beatsAreStored()
         if taken := rivals.takes(member, session, record, alive, now):
             member.heard = now
             if record != member.record:
@@ -228,7 +226,7 @@ class Core:
                 member.job = jobs.succeeded(member.job, self._epoch())
         self._review(member, taken)
         if self._refusal:
-            if member.beatsAreStored():  # It counts, but might yet be lost.
+            if mustStore:  # It counts, but might yet be lost.
                 raise Unavailable(self._refusal)
             return None
         if (pending := writer.pending(member.writtenIn)) is None:
@@ -257,14 +255,6 @@ class Core:
             record = request.change.appliedTo(self._blank._replace(ttl=member.record.ttl))
             rivals.remember(member, session, Claim(record, session.process, -inf))
             self._review(member)
-
-    def _heard(self, request: Heard, session: Session | None) -> None:
-        member = self._table.get(request.service, request.id)
-        if member is not None and (heard := self._now() - request.ago) > member.heard:
-            if not member.tied():
-                member.tieTo(None)
-            member.heard = max(heard, member.heard)
-            self._review(member, heard=True)
 
     def _leave(self, request: Leave, session: Session | None) -> Commit | None:
         self._checkWritable()

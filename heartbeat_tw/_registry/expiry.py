@@ -74,10 +74,11 @@ class Expiry:
         return max(deadline, self.deadlineFor(member.handedOver, left))
 
     def _whileDown(self, member: Member, reason: str, now: float) -> Verdict:
+        """The retention starts again when maintenance ends, as only then is anyone told."""
         entry, retention = member.entry, self._retentionOf(member)
         if entry.state != DOWN:
             return DOWN, reason, now - ROUNDING + retention
-        forgotten = max(self.momentOf(entry.since), member.lastHeard()) + retention
+        forgotten = max(self.momentOf(entry.since), member.lastHeard(), member.resumed) + retention
         # `since` is stored to the millisecond.
         return FORGOTTEN if now + 0.001 >= forgotten else DOWN, reason, forgotten
 

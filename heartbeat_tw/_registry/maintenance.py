@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from heartbeat_tw._registry.entries import MaintenanceEnded, MaintenanceEntry, Window, WindowKey
 from heartbeat_tw._registry.errors import Full
+from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._registry.writer import WEIGHT, Writer
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
@@ -15,12 +16,17 @@ class Maintenance:
     """@param expired: Called with the key of a window that has run out, and been ended."""
 
     def __init__(
-        self, timer: HashedWheelTimer, writer: Writer, expired: Callable[[WindowKey], object]
+        self,
+        timer: HashedWheelTimer,
+        supervisor: Supervisor,
+        writer: Writer,
+        expired: Callable[[WindowKey], object],
     ) -> None:
         self.windows: dict[WindowKey, Window] = {}
         self._timer = timer
         self._writer = writer
         self._expired = expired
+        self._onRunOut = supervisor.guarded("ending maintenance", self._runOut)
         self._ends: dict[WindowKey, Later] = {}
 
     def start(self, stored: Iterable[MaintenanceEntry]) -> None:
@@ -54,7 +60,7 @@ class Maintenance:
         end = self._ends.setdefault(key, Later(self._timer))
         end.cancel()
         if until is not None:
-            end.set(until - self._timer.seconds(), self._runOut, key)
+            end.set(until - self._timer.seconds(), self._onRunOut, key)
 
     def _runOut(self, key: WindowKey) -> None:
         self.end(key)

@@ -47,6 +47,7 @@ class Member:
     @ivar entry: As it was last published.
     @ivar heard: Its own last beat; see `lastHeard`.
     @ivar handedOver: When this core took it over, and began to give it time to be heard.
+    @ivar resumed: When its maintenance ended; infinity while that lasts.
     @ivar carried: How long earlier cores ran without hearing it, if that is being counted.
     @ivar changedIn: The number of the batch with the latest change to its record.
     @ivar writtenIn: The number of the batch with its latest entry.
@@ -54,7 +55,7 @@ class Member:
 
     __slots__ = (
         *("carried", "changedIn", "entry", "handedOver", "heard", "id", "job", "process"),
-        *("record", "rivals", "service", "session", "timer", "writtenIn"),
+        *("record", "resumed", "rivals", "service", "session", "timer", "writtenIn"),
     )
 
     def __init__(
@@ -67,7 +68,7 @@ class Member:
         self.entry = entry
         self.job = entry.job
         self.process = entry.process
-        self.handedOver = -inf
+        self.handedOver = self.resumed = -inf
         self.carried: float | None = None
         self.session: Session | None = None
         self.timer: IDelayedCall | None = None
@@ -79,7 +80,10 @@ class Member:
         return self.heard if session is None or session.pinged < self.heard else session.pinged
 
     def beatsAreStored(self) -> bool:
-        return self.record.ttl > LONG_TTL or self.job is not None
+        if self.record.ttl > LONG_TTL:
+            return True
+        job = self.job
+        return job is not None and (job.due, job.started, job.unresolved) != (None, None, None)
 
     def tied(self) -> bool:
         return self.session is not None and self.session.open

@@ -78,7 +78,7 @@ class Publisher:
             epoch = self._epochOf(member.lastHeard())
         if stored and member.session is not None and member.session.open:
             name = member.session.name or self._name(member.session)
-        after = member.entry = MemberEntry(
+        after = MemberEntry(
             member.service,
             member.id,
             state,
@@ -95,7 +95,7 @@ class Publisher:
         )
         pending = self._writer.batch(WEIGHT + len(record.meta) + len(member.id))
         pending.entries.append(after)
-        member.writtenIn = pending.number
+        member.entry, member.writtenIn = after, pending.number
         if record is not before.record:
             member.changedIn = pending.number
         if state == DOWN or before.state == DOWN or before.alerted:

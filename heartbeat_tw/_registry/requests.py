@@ -23,14 +23,6 @@ class Hold(NamedTuple):
     change: Change
 
 
-class Heard(NamedTuple):
-    """A plain beat that another daemon answered some seconds `ago`. It registers nobody."""
-
-    service: str
-    id: str
-    ago: float = 0
-
-
 class Leave(NamedTuple):
     """With an `address`, it speaks only for the process at that address."""
 
@@ -94,7 +86,6 @@ class Restore(NamedTuple):
 Request = (
     Beat
     | Hold
-    | Heard
     | Leave
     | Start
     | Fail

@@ -55,7 +55,7 @@ class Reviewer:
         self._supervisor = supervisor
         self.expiry = expiry = Expiry(timer, policy.retention)
         self.publisher = Publisher(timer, writer, expiry, view)
-        self.maintenance = Maintenance(timer, writer, self.reviewCoveredSoon)
+        self.maintenance = Maintenance(timer, supervisor, writer, self.reviewCoveredSoon)
         self.uptime = Uptime(timer, writer, expiry)
         self.table = Table(policy, expiry, self.uptime.inherit)
         self.suspended = self.paused = self.stopped = False
@@ -63,6 +63,9 @@ class Reviewer:
         self._postponed: dict[Member, bool] = {}  # and whether it beat meanwhile
         self._groups: set[Later] = set()
         self._worker = supervisor.worker("reviewing members", self._reviewQueued)
+        self._onMemberDue = supervisor.guarded("a member's timer", self._memberDue)
+        self._onSessionDue = supervisor.guarded("a connection's timer", self._sessionDue)
+        self._onGroupDue = supervisor.guarded("a shared timer", self._groupDue)
 
     def review(self, member: Member, heard: bool = False) -> None:
         """`heard` says that it has just beaten."""
@@ -75,6 +78,10 @@ class Reviewer:
         if self.suspended:
             self._postponed[member] = heard or self._postponed.get(member, False)
             return
+        maintenance = self.maintenance
+        window = maintenance.of(member.service, member.id) if maintenance.windows else None
+        if window is not None or entry.maintenance is not None:
+            member.resumed = now if window is None else inf
         state, reason, due = self.expiry.verdict(member, now)
         if self.paused and self._tooSoon(member, state):
             self._postponed.setdefault(member, False)
@@ -87,12 +94,8 @@ class Reviewer:
                 return
             conflict, rivalsDue = rivals.contested(member, now + ROUNDING)
             due = min(due, rivalsDue)
-        maintenance = self.maintenance
-        window = maintenance.of(member.service, member.id) if maintenance.windows else None
         if state == FORGOTTEN:
-            if window is None:
-                return self._forget(member)
-            state, due = DOWN, inf  # It is to be alerted on when the window ends.
+            return self._forget(member)
         self.publisher.publish(member, state, reason, conflict, window, heard)
         if member.handedOver > -inf:
             due = min(due, self.uptime.review(member, state != DOWN, now))
@@ -213,7 +216,7 @@ class Reviewer:
                 groups[member.handedOver + noteAfter(allowance)].append(member)
         for due, group in groups.items():
             self._groups.add(later := Later(self._timer))
-            later.set(due - self._now(), self._groupDue, later, group)
+            later.set(due - self._now(), self._onGroupDue, later, group)
 
     def _groupDue(self, later: Later, group: list[Member]) -> None:
         self._groups.remove(later)
@@ -256,7 +259,7 @@ class Reviewer:
         if due == inf:
             _disarm(member)
         elif member.timer is None:
-            member.timer = self._timer.callLater(max(0, due - now), self._memberDue, member)
+            member.timer = self._timer.callLater(max(0, due - now), self._onMemberDue, member)
         else:
             member.timer.reset(max(0, due - now))
 
@@ -267,7 +270,7 @@ class Reviewer:
     def _cover(self, session: Session, due: float, now: float) -> None:
         _disarm(session)
         session.due = due
-        session.timer = self._timer.callLater(max(0, due - now), self._sessionDue, session)
+        session.timer = self._timer.callLater(max(0, due - now), self._onSessionDue, session)
 
     def _sessionDue(self, session: Session) -> None:
         session.timer = None

@@ -60,6 +60,18 @@ class Supervisor:
 
         self.begin(work).addErrback(report)
 
+    def guarded(self, name: str, function: Callable[..., object]) -> Callable[..., None]:
+        """For a timer's callback whose failure would leave something undone for ever."""
+
+        def call(*args: object) -> None:
+            try:
+                function(*args)
+            except Exception:
+                _log.failure("{job} failed", job=name)
+                self.fatal(_describe(name, Failure()))
+
+        return call
+
     def begin(self, work: Work) -> Deferred[Any]:
         """Start `work`, and leave its outcome to the caller. Cancelling the result stops it."""
         if isinstance(work, Coroutine):

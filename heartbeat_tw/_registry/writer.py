@@ -52,6 +52,7 @@ class Writer:
         self._open: Pending | None = None
         self._count = 0
         self._next, self._retry = Later(timer), Later(timer)
+        self._onTurn = supervisor.guarded("writing the journal", self._begin)
         self._stopped = False
 
     def batch(self, weight: int = WEIGHT) -> Pending:
@@ -62,7 +63,7 @@ class Writer:
             pending = self._open = Pending(self._count)
             self._queue.append(pending)
             if len(self._queue) == 1 and not self._stopped:
-                self._next.soon(self._begin)
+                self._next.soon(self._onTurn)
         pending.weight += weight
         return pending
 
@@ -112,7 +113,7 @@ class Writer:
             return
         self._queue.popleft()
         if self._queue:
-            self._next.soon(self._begin)
+            self._next.soon(self._onTurn)
         self._report(error)
         if error is None:
             self.stored = pending.number

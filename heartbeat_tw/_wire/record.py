@@ -13,6 +13,7 @@ LEFT, FORGOTTEN = "left", "forgotten"  # in events only: the member is no longer
 
 DEFAULT_TTL = 30
 MAX_META = 4096
+MAX_NESTED = 100  # lists and objects in one value
 NO_META = "{}"
 
 toJSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
@@ -94,8 +95,8 @@ def _entry(key: str, value: object) -> tuple[str, str | None]:
     except (TypeError, ValueError, RecursionError) as error:
         raise BadInput(f"metadata {shown(key)} is not JSON: {error}") from None
     # Whatever is accepted has to be read back by every client, from any depth of stack.
-    if text[0] != '"' and text.count("[") + text.count("{") > 100:
-        raise BadInput(f"metadata {shown(key)} holds more than 100 lists and objects")
+    if text[0] != '"' and text.count("[") + text.count("{") > MAX_NESTED:
+        raise BadInput(f"metadata {shown(key)} holds more than {MAX_NESTED} lists and objects")
     return key, text
 
 

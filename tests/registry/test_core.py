@@ -6,7 +6,7 @@ from heartbeat_tw._registry.errors import Full
 from heartbeat_tw._registry.requests import Beat
 from heartbeat_tw._wire.record import Change
 from heartbeat_tw._wire.values import BadInput
-from tests.registry.support import Rig
+from tests.registry.support import DAY, Rig
 
 
 class CoreCase(SynchronousTestCase):
@@ -165,13 +165,128 @@ class ConflictTests(CoreCase):
             self.assertEqual(self.rig.states(id), ["up"] * 4)
             self.assertTrue(self.rig.member(id).conflict)
 
+    def test_aMoveThatIsUndoneAndRedoneIsFollowedAtOnce(self):
+        for address in ("a:1", "b:1", "a:1", "b:1"):
+            self.rig.beat("a", address=address)
+            self.assertEqual(self.seen()[1], address)
+
+    def test_aHolderThatIsOutpacedGivesWay(self):
+        for address in ("a:1", "b:1", "a:1", "b:1", "a:1"):
+            self.rig.beat("a", address=address)
+            self.rig.advance(1)
+        self.assertEqual(self.seen(), ("up", "b:1", True))
+        self.rig.beat("a", address="a:1")
+        self.assertEqual(self.seen(), ("up", "a:1", True))
+
+    def test_rivalsAreLimited(self):
+        sessions = [self.rig.connect() for _ in range(100)]
+        for session in sessions:
+            self.rig.beat("a", session)
+        self.assertEqual(sum(bool(session.displaced) for session in sessions), 8)
+
+    def test_aProcessIsNoRivalToItself(self):
+        old, new = self.rig.connect("p"), self.rig.connect("p")
+        self.rig.beat("a", new)
+        self.rig.beat("a", old)  # late, as from a daemon that was frozen
+        self.rig.advance(1, [new])
+        self.front.close(old)
+        self.rig.advance(100, [new])
+        self.assertEqual(self.rig.states("a"), ["up"])
+
+    def test_aNewProcessInheritsNothingButOneThatReconnectsKeepsAll(self):
+        self.rig.beat("a", dead := self.rig.connect("dead"), canary="yes", stale=5)
+        self.front.close(dead)
+        self.rig.beat("a", self.rig.connect("new"), zone="x")
+        self.assertEqual(self.rig.member("a").record, (None, '{"zone":"x"}', 30, None))
+        self.rig.beat("a", note="by hand")
+        self.rig.beat("a", self.rig.connect("new"))
+        self.assertEqual(self.rig.member("a").record.meta, '{"note":"by hand","zone":"x"}')
+
     def test_aMoveIsNoConflict(self):
         self.rig.beat("a", address="one:1")
         self.rig.beat("a", address="two:1")
         self.assertEqual(self.seen(), ("up", "two:1", False))
 
 
+class LeaveTests(CoreCase):
+    def test_anOldProcessLeavesOnlyForItself(self):
+        rig = self.rig
+        rig.beat("a", old := rig.connect("old"), address="old:1")
+        self.front.close(old)
+        rig.beat("a", rig.connect("new"), address="new:1")
+        rig.leave("a", rig.connect("old"))
+        rig.leave("a", address="old:1")
+        self.assertEqual((rig.state("a"), rig.hungUp), ("up", []))
+        rig.leave("a", rig.connect("new"))
+        self.assertIsNone(rig.state("a"))
+
+    def test_aLeaveByAddressEndsThatClaimOrHandsOver(self):
+        rig = self.rig
+        for leaver, survivor in ("one:1", "two:1"), ("two:1", "one:1"):
+            for address in ("one:1", "two:1") * 3:
+                rig.beat(leaver, address=address)
+            rig.leave(leaver, address=leaver)
+            member = rig.member(leaver)
+            self.assertEqual((member.record.address, member.conflict), (survivor, False))
+            rig.leave(leaver, address=survivor)
+            self.assertIsNone(rig.member(leaver))
+
+    def test_noClientIsLeftPingingForAMemberThatIsGone(self):
+        rig = self.rig
+        for sender in (None, rig.connect()):
+            rig.beat("a", holder := rig.connect())
+            rig.beat("neighbour", holder)
+            rig.advance(20)
+            rig.leave("a", sender)
+            self.assertEqual((rig.state("a"), rig.hungUp[-1]), (None, holder))
+            rig.advance(29)  # Its other members get time to come back, and are not stale.
+        self.assertEqual(rig.states("neighbour"), ["up"])
+
+
+class AlertTests(CoreCase):
+    def test_aRecoveryByWayOfStaleIsPosted(self):
+        rig = self.rig
+        rig.beat("a", session := rig.connect())
+        rig.advance(30)
+        self.front.ping(session)
+        self.front.close(session)
+        rig.advance(30)
+        rig.beat("a", session := rig.connect())
+        self.assertEqual(rig.states("a"), ["up", "down", "stale", "down", "up"])
+        posts = [(alert["previous"], alert["state"]) for alert in rig.alerts()]
+        self.assertEqual(posts, [("up", "down"), ("down", "up")])
+        self.assertEqual(len({alert["eventId"] for alert in rig.alerts()}), 2)
+
+    def test_leavingOrBeingForgottenClosesAnAlert(self):
+        for id in ("leaves", "forgotten", "healthy"):
+            self.rig.beat(id, ttl=500 if id == "healthy" else 1)
+        self.rig.advance(1)
+        self.rig.leave("leaves")
+        self.rig.leave("healthy")
+        self.rig.advance(100)
+        self.assertEqual(self.rig.posted()[2:], [("leaves", "left"), ("forgotten", "forgotten")])
+
+    def test_byDefaultALongTtlIsNeverForgotten(self):
+        rig = Rig()
+        rig.beat("nightly", ttl="25h")
+        rig.beat("hourly", ttl="1h")
+        rig.advance(400 * DAY, every=DAY)
+        self.assertEqual((rig.state("nightly"), rig.state("hourly")), ("down", None))
+        rig.beat("nightly")
+        self.assertEqual(
+            (rig.posted()[-1], rig.member("nightly").record.ttl), (("nightly", "up"), 90000)
+        )
+
+
 class StallTests(CoreCase):
+    def test_aDaemonThatMostlyStallsStillGivesVerdicts(self):
+        self.rig.beat("dead")
+        for _ in range(16):
+            self.rig.beat("alive")
+            self.rig.stall(6)
+            self.rig.advance(4)
+        self.assertEqual(self.rig.posted(), [("dead", "down")])
+
     def test_aStallOfThreeTtlsBuriesOnlyTheSilent(self):
         session = self.rig.connect()
         self.rig.beat("line", session, stale=20)

@@ -5,7 +5,14 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from heartbeat_tw._wire import lines
 from heartbeat_tw._wire.record import MAX_META, NO_META, Record, parseChange
-from heartbeat_tw._wire.values import BadInput, checkToken, parseDuration, splitAddress
+from heartbeat_tw._wire.values import (
+    BadInput,
+    checkToken,
+    cleanReason,
+    parseDuration,
+    splitAddress,
+    tokensIn,
+)
 
 BLANK = Record(None, NO_META, 30, None)
 
@@ -38,6 +45,8 @@ class TypedInputTests(SynchronousTestCase):
 
     def test_durations(self):
         cases = {"30": 30, "90s": 90, "5M": 300, "25h": 90000, " 1.5 ": 1.5, "500ms": 0.5}
+        cases |= {"5min": 300, "1hr": 3600, "1day": 86400, "2 Hours": 7200, "1h 30min": 5400}
+        cases |= {"1 week 2 days": 777600, "55s500ms": 55.5, "1month": 2629800, "1y": 31557600}
         self.assertEqual({text: parseDuration("ttl", text) for text in cases}, cases)
 
     def test_addresses(self):
@@ -48,6 +57,24 @@ class TypedInputTests(SynchronousTestCase):
         self.assertEqual(checkToken("  s3 cret\r\n"), "s3 cret")
         for bad in ("", "\n", "two\nlines", "é"):
             self.assertRaises(BadInput, checkToken, bad)
+
+    def test_tokenFiles(self):
+        for text, tokens in {
+            "\ufeffone\r\n\r\n two \r\n": ["one", "two"],
+            "# rotated in May\n#old\nnew\n": ["new"],
+            "#alone\n": ["#alone"],
+            "# nothing yet\n": [],
+        }.items():
+            self.assertEqual(tokensIn(text), tokens)
+
+    def test_hello(self):
+        self.assertEqual(lines.parseHello(" 9f2c \r"), "9f2c")
+        for bad in ("", "two names", "x" * 256):
+            self.assertRaises(BadInput, lines.parseHello, bad)
+
+    def test_aReasonBecomesOneShortLine(self):
+        self.assertEqual(cleanReason(" no\r\n\x1b room\n"), "no room")
+        self.assertEqual(cleanReason("é" * 1000), "é" * 248 + "...")
 
     def test_omittedFieldsAreKeptAndEmptyOnesRemoved(self):
         first = beat("beat s i ttl=50 stale=20 address=h:1 a=1 b=2")[2]
@@ -63,6 +90,7 @@ class TypedInputTests(SynchronousTestCase):
             "beat web": "needs a service and an id",
             "beat web ttl=5": "needs a service and an id",
             "beat web a ttl=soon": "ttl must be a duration",
+            "beat web a ttl=5mi": "ttl must be a duration",
             "beat web a ttl=nan": "ttl must be a duration",
             "beat web a ttl=-1": "ttl must be a duration",
             "beat web a ttl=0": "ttl must be from",
