@@ -1,6 +1,7 @@
 """Server CPU for an HTTP beat, beside etcd's lease keepalive and a bare twisted.web resource."""
 
 import json
+import socket
 from collections.abc import Iterator, Sequence
 
 from benchmarks import servers
@@ -17,23 +18,42 @@ def request(line: str, body: str = "") -> bytes:
     return f"{line} HTTP/1.1\r\n{head}{length}\r\n\r\n{body}".encode()
 
 
+def answered(connection: socket.socket, ending: bytes) -> None:
+    reply = b""
+    while not reply.endswith(ending):
+        reply += (data := connection.recv(4096))
+        if not data or not reply.startswith(b"HTTP/1.1 200"):
+            raise RuntimeError(reply)
+
+
 def measure(
     server: servers.Server, port: int, requests: Sequence[bytes], ending: bytes, rounds: int
-) -> float:
-    """Microseconds a request, on persistent connections that each have one in flight."""
+) -> list[float]:
+    """Microseconds a request: on persistent connections, and each on a new one as from curl."""
     connections = [server.connect(port) for _ in range(CONNECTIONS)]
-    for count in (max(1, rounds // 5), rounds):  # The first pass is to warm up.
-        before = server.cpu()
-        for start in list(range(0, len(requests), CONNECTIONS)) * count:
+
+    def persistent() -> None:
+        for start in range(0, len(requests), CONNECTIONS):
             for n, connection in enumerate(connections):
                 connection.sendall(requests[start + n])
             for connection in connections:
-                reply = b""
-                while not reply.endswith(ending):
-                    reply += (data := connection.recv(4096))
-                    if not data or not reply.startswith(b"HTTP/1.1 200"):
-                        raise RuntimeError(reply)
-    return (server.cpu() - before) / rounds / len(requests) * 1e6
+                answered(connection, ending)
+
+    def new() -> None:
+        for each in requests:
+            with socket.socket() as connection:
+                connection.connect(("127.0.0.1", port))
+                connection.sendall(each)
+                answered(connection, ending)
+
+    costs = []
+    for oneRound, timed in (persistent, rounds), (new, rounds // 2):
+        for count in (timed // 5, timed):  # The first pass is to warm up.
+            before = server.cpu()
+            for _ in range(count):
+                oneRound()
+        costs.append((server.cpu() - before) / timed / len(requests) * 1e6)
+    return costs
 
 
 def bareSite(port: int) -> None:
@@ -50,7 +70,7 @@ def bareSite(port: int) -> None:
     reactor.run()
 
 
-def etcd(rounds: int) -> float:
+def etcd(rounds: int) -> list[float]:
     with servers.Server() as server:
         clients, peers = (f"http://127.0.0.1:{port}" for port in (server.port, freePort()))
         server.run(
@@ -66,7 +86,7 @@ def etcd(rounds: int) -> float:
 
 
 def run(quick: bool) -> Iterator[Table]:
-    rounds, costs = 10 if quick else 100, {}
+    rounds, costs = 10 if quick else 50, {}
     paths = [f"PUT /v1/services/web/node-{n}" for n in range(MEMBERS)]
     body = json.dumps({"ttl": 30, "address": "host.example:80", "meta": {"zone": "a", "v": 7}})
     query = [request(f"{path}?ttl=30") for path in paths]
@@ -82,9 +102,14 @@ def run(quick: bool) -> Iterator[Table]:
     with servers.Server() as site:
         site.run(*command(bareSite, site.port), cwd=ROOT)
         costs["a bare twisted.web resource"] = measure(site, site.port, query, b"}\n", rounds)
-    peer = None
+    peer = [0.0, 0.0]
     if servers.installed("etcd"):
         progress("etcd")
         peer = costs["etcd lease keepalive"] = etcd(rounds)
-    rows = [[n, f"{us:.0f} us", f"{peer / us:.1f}x" if peer else ""] for n, us in costs.items()]
-    yield Table("http", ["request", "server CPU", "against etcd"], rows)
+    rows = []
+    for name, both in costs.items():
+        rows.append([name])
+        for us, theirs in zip(both, peer, strict=True):
+            rows[-1] += [f"{us:.0f} us", f"{theirs / us:.1f}x" if theirs else ""]
+    header = ["request", "connection kept", "against etcd", "new connection", "against etcd"]
+    yield Table("http", header, rows)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from heartbeat_tw._wire.values import BadInput, checkToken
+from heartbeat_tw._wire.values import BadInput, tokensIn
 
 
 class Forbidden(BadInput):
@@ -29,7 +29,7 @@ def readTokens(writeFile: str | None, readFile: str | None) -> Tokens:
     if tokens.read and not tokens.write:
         raise BadInput("--read-token-file needs --token-file")
     if writeFile is not None and not tokens.write:
-        raise BadInput(f"--token-file {writeFile}: there is no token in it")
+        raise BadInput(f"--token-file {writeFile}: there is no token in it (# starts a comment)")
     if set(tokens.read) & set(tokens.write):
         raise BadInput("--read-token-file has a token that is in --token-file too")
     return tokens
@@ -37,9 +37,7 @@ def readTokens(writeFile: str | None, readFile: str | None) -> Tokens:
 
 def _tokensIn(flag: str, file: str | None) -> list[str]:
     try:
-        lines = [] if file is None else Path(file).read_text("utf-8").splitlines()
-        # Any line may start with a byte order mark, in a file that was joined from others.
-        return [checkToken(text) for line in lines if (text := line.lstrip("\ufeff").strip())]
+        return [] if file is None else tokensIn(Path(file).read_text("utf-8"))
     except (OSError, ValueError) as error:
         raise BadInput(f"{flag} {file}: {error}") from None
 
@@ -55,10 +53,6 @@ class Grant:
         self.mayWrite = mayWrite
         self.revocable = revocable
         self.holders: set[Callable[[], object]] = set()
-
-    def checkWrite(self) -> None:
-        if not self.mayWrite:
-            raise Forbidden("this token may only read")
 
 
 NOBODY = Grant(mayWrite=False, revocable=False)

@@ -9,25 +9,30 @@ import re
 from collections import deque
 
 from twisted.internet.interfaces import IHalfCloseableProtocol
-from twisted.internet.protocol import connectionDone
-from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from heartbeat_tw._daemon.access import NOBODY, Access
-from heartbeat_tw._daemon.pacing import PATIENCE, PacedProtocol, Timeout, Turns
-from heartbeat_tw._registry.backend import Commit, Unavailable
-from heartbeat_tw._registry.core import Registry
-from heartbeat_tw._registry.member import Session
+from heartbeat_tw._daemon.access import NOBODY, Access, Forbidden
+from heartbeat_tw._daemon.operations import Operations
+from heartbeat_tw._daemon.pacing import PacedProtocol, Turns
+from heartbeat_tw._registry.commit import Commit
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._registry.requests import Beat, Leave
+from heartbeat_tw._registry.session import Session
+from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire import lines
 from heartbeat_tw._wire.lines import OK, PING, PONG, errorLine
 from heartbeat_tw._wire.values import BadInput, shown
 
+MAX_UNACKNOWLEDGED = 2000
 _AT_ONCE = 256  # bytes of a read that is handled without waiting for a turn
 _SLICE = 2048  # bytes that are handled in a turn
-_MAX_UNACKNOWLEDGED = 10_000
 
 # A web page can make a browser send any lines here, but only after an HTTP or TLS preamble.
 _BROWSER = re.compile(rb"\x16\x03|host:|[a-z]+ (/|\S+ HTTP/)", re.IGNORECASE)
+
+
+class _Fatal(BadInput):
+    """The connection ends with this error."""
 
 
 @implementer(IHalfCloseableProtocol)
@@ -37,31 +42,30 @@ class LineServer(PacedProtocol):
     @ivar _ending: No more input is taken, and it closes once every reply is sent.
     """
 
-    readerIdleTime = PATIENCE
-
-    def __init__(self, registry: Registry, access: Access, turns: Turns) -> None:
-        super().__init__(registry.timer, turns)
-        self._registry = registry
+    def __init__(
+        self, timer: HashedWheelTimer, turns: Turns, operations: Operations, access: Access
+    ) -> None:
+        super().__init__(timer, turns)
+        self._operations = operations
         self._access = access
-        self._session = Session(self._hangUp)
+        self._now = timer.monotonic
+        self._ping = operations.ping
+        self._session = Session(self.close)
         self._cutter = lines.LineCutter()
         self._replies: deque[bytes | Commit] = deque()
-        self._patience: float = PATIENCE
-        self._authenticating: Timeout | None = None
         self._awaited: Commit | None = None
-        self._quick = self._ending = False
+        self._quick = self._ending = self._hasBeaten = False
 
     def connectionMade(self) -> None:
         super().connectionMade()
         self.hold(self._access.grantFor(b"") or NOBODY)
-        if self.grant is NOBODY:
-            self._authenticating = Timeout(self.timer, self._hangUp)
-            self._authenticating.start(PATIENCE)
 
     def dataReceived(self, data: bytes) -> None:
         if data == PING and self._quick:
-            self._registry.ping(self._session)
-            self.send(PONG)
+            self._input.since = self._now()
+            self._ping(self._session)
+            if self.open:  # A daemon that cannot vouch for the session has closed it.
+                self.send(PONG)
         elif not self._ending:
             self._unread += data
             if len(self._unread) <= _AT_ONCE and self._canWork():
@@ -69,7 +73,7 @@ class LineServer(PacedProtocol):
             self.advance()
 
     def _canWork(self) -> bool:
-        return bool(self._unread) and not self.blocked and len(self._replies) < _MAX_UNACKNOWLEDGED
+        return bool(self._unread) and not self.blocked and len(self._replies) < MAX_UNACKNOWLEDGED
 
     def _mayRead(self) -> bool:
         return not self._unread
@@ -81,71 +85,75 @@ class LineServer(PacedProtocol):
             try:
                 if answer := self._handle(line):
                     reply(answer)
-            except Unavailable as error:
-                reply(_refusal(error))
-            except BadInput as error:
-                if _BROWSER.match(line):
-                    error = _Fatal("this port speaks the line protocol, not HTTP or TLS")
-                reply(_refusal(error))
+            except (BadInput, Unavailable) as error:
                 if isinstance(error, _Fatal):
-                    self._ending, self._unread, self._cutter = True, b"", lines.LineCutter()
-                    return
-            if not self._session.open:
+                    return self._endWith(str(error))
+                if isinstance(error, BadInput) and _BROWSER.match(line):
+                    return self._endWith("this port speaks the line protocol, not HTTP or TLS")
+                reply(_refusal(error))
+            if not self.open:
                 return
+
+    def _endWith(self, reason: str) -> None:
+        self._replies.append(errorLine(reason))
+        self._ending, self._unread, self._cutter = True, b"", lines.LineCutter()
 
     def _handle(self, line: bytes) -> bytes | Commit | None:
         command, arguments = lines.splitCommand(line)
-        registry = self._registry
         if not command:
             return None
         if command == "auth":
             return self._authenticate(arguments)
         if self.grant is NOBODY:
             raise BadInput("this daemon needs a token: send auth TOKEN first")
+        operations, session = self._operations, self._session
         if command == "beat":
-            self.grant.checkWrite()
-            service, id, change = lines.parseBeat(arguments)
-            member = registry.beat(service, id, change, self._session)
-            if member.record.ttl * 2 > self._patience:
-                self._patience = member.record.ttl * 2
-                self.setIdleTimes(reader=self._patience)
-            return registry.backend.commitFor(service, id, member) or OK
+            beat = Beat(*lines.parseBeat(arguments))
+            commit = operations.submit(self.grant, beat, session)
+            ttl = beat.change.ttl or operations.ttlOf(beat.service, beat.id)
+            if 2 * ttl > self._input.limit:
+                self._input.limit = 2 * ttl
+            self._hasBeaten = True
+            return commit or OK
         if command == "ping":
             if arguments:
                 raise BadInput("ping takes no arguments")
-            registry.ping(self._session)
+            self._ping(session)
             return PONG
         if command == "bye":
-            self.grant.checkWrite()
-            return registry.leave(*lines.parseBye(arguments), self._session) or OK
-        raise BadInput(f"unknown command {shown(command)}; expected auth, beat, ping or bye")
+            return operations.submit(self.grant, Leave(*lines.parseBye(arguments)), session) or OK
+        if command == "hello":
+            process = lines.parseHello(arguments)
+            if self._hasBeaten and process != session.process:
+                raise BadInput("hello must come before the first beat")
+            session.process = process
+            return OK
+        raise BadInput(f"unknown command {shown(command)}; expected auth, hello, beat, ping or bye")
 
     def _authenticate(self, token: str) -> bytes:
         grant = self._access.grantFor(token.encode())
         if grant is None:
             raise _Fatal("wrong token")
+        if self._hasBeaten and not grant.mayWrite:
+            raise Forbidden("this token may only read, and a ping here keeps members up")
         self.hold(grant)
-        self._stopAuthenticating()
         return OK
 
-    def _stopAuthenticating(self) -> None:
-        if self._authenticating is not None:
-            self._authenticating.cancel()
-            self._authenticating = None
-
     def advance(self) -> None:
-        if not self._session.open:
+        if self.open:
+            self._sendReplies()
+            super().advance()
+        if not self.open:
             return
-        self._sendReplies()
-        super().advance()
+        if self.grant is not NOBODY:  # The time to authenticate runs from the connection's start.
+            self._input.since = self._now()
         waiting = self._unread or self._replies
+        hindered = waiting or self.blocked or self.grant is NOBODY
+        self._quick = not hindered and self._cutter.betweenLines()
         if self._ending and not waiting:
             if self._cutter.rest.strip():
                 self.send(errorLine("the last line has no line ending, so it may be cut"))
-            self._hangUp()
-        else:
-            hindered = waiting or self.blocked or self.grant is NOBODY
-            self._quick = not hindered and self._cutter.betweenLines()
+            self.close()
 
     def _sendReplies(self) -> None:
         replies, ready = self._replies, []
@@ -157,7 +165,7 @@ class LineServer(PacedProtocol):
                         self._awaited = reply
                         reply.then(self.advance)
                     break
-                reply = errorLine(lines.TRY_AGAIN + reply.error) if reply.error else OK
+                reply = _refusal(reply.error) if reply.error else OK
             ready.append(reply)
             replies.popleft()
         if ready:
@@ -173,32 +181,21 @@ class LineServer(PacedProtocol):
         self.advance()
 
     def writeConnectionLost(self) -> None:
-        self._hangUp()
+        self.close()
 
-    def _hangUp(self) -> None:
-        if self._session.open:
-            self._end()
-            self.transport.unregisterProducer()
-            self.transport.loseConnection()
-            self.setIdleTimes(reader=1)  # The mixin sees a close through when it next looks.
+    def _timedOut(self) -> None:
+        if self.grant is not NOBODY and (self._unread or self._replies):
+            self._input.start(self._input.limit)  # It is the client that is waiting.
+        else:
+            self.close()
 
-    def abort(self) -> None:
-        self._end()
-        super().abort()
-
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self._end()
-        super().connectionLost(reason)
-
-    def _end(self) -> None:
-        self._ending, self._quick, self._unread = True, False, b""
-        self._stopAuthenticating()
-        if self._session.open:
-            self._registry.close(self._session)
-
-
-class _Fatal(BadInput):
-    """The connection ends with this error."""
+    def _ended(self) -> None:
+        self._ending, self._quick = True, False
+        self._replies.clear()
+        session = self._session
+        session.hangUp = lambda: None  # The registry may keep the session, and need not keep this.
+        if session.open:
+            self._operations.close(session)
 
 
 def _refusal(error: Exception) -> bytes:

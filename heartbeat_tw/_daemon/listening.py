@@ -63,16 +63,25 @@ def _endpoint(reactor: Any, description: str) -> Any:
 
 def _certificates(description: str) -> list[str]:
     """What is in the certificate file of an `ssl:` endpoint that names no chain itself."""
-    parts = [re.sub(r"\\(.)", r"\1", part) for part in _PART.findall(description)]
+    parts = _parts(description)
     plain = [part for part in parts if "=" not in part]
     if "ssl" not in plain:
         return []
     settings = dict(zip(("privateKey", "certKey"), plain[plain.index("ssl") + 2 :], strict=False))
-    settings.update(part.split("=", 1) for part in parts if "=" in part)
+    settings.update(part.partition("=")[::2] for part in parts if "=" in part)
     if "extraCertChain" in settings:
         return []
     file = settings.get("certKey") or settings.get("privateKey", "server.pem")
     return _CERTIFICATE.findall(Path(file).read_text("latin-1"))
+
+
+def _parts(description: str) -> list[str]:
+    return [re.sub(r"\\(.)", r"\1", part) for part in _PART.findall(description)]
+
+
+def prefixes(description: str) -> set[str]:
+    """The kinds of endpoint in a description, such as `haproxy` and `ssl`, among other words."""
+    return {part.lower() for part in _parts(description) if "=" not in part}
 
 
 def isLocal(port: Any) -> bool:
@@ -96,7 +105,7 @@ def fitFileLimit(reactor: Any) -> None:
         wanted = [_FD_SETSIZE]
         _log.warn(
             "the select reactor holds only about 1,000 connections; "
-            "for more, start with --reactor=wheel or --reactor=kqueue"
+            "for more, start with --reactor=kqueue (macOS, BSD) or --reactor=epoll (Linux)"
         )
     for soft in wanted:
         with contextlib.suppress(ValueError, OSError):

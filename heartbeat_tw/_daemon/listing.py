@@ -1,123 +1,111 @@
-"""Lists as JSON. Each is made by a generator that yields often, so that no beat waits for it."""
+"""Lists as JSON, in pieces that each take about a millisecond. The view may change in between."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
-from json.encoder import encode_basestring as quoted
-from urllib.parse import quote, urlencode
 
-from heartbeat_tw._registry.core import Registry
-from heartbeat_tw._registry.member import Member
-from heartbeat_tw._registry.roster import Roster
-from heartbeat_tw._wire.record import STATES, toJSON
+from heartbeat_tw._registry.entries import MemberEntry
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._registry.roster import Roster, Service
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._wire.record import toJSON
 
-PAGE = 1000
-MAX_PAGE = 10_000
-MAX_PAGE_SIZE = 2_000_000  # characters, after which a page ends early
-_OVERVIEW_MEMBERS = 200
-_OVERVIEW_EVENTS = 30
+MAX_PAGE_SIZE = 2_000_000  # bytes, after which a page ends early
 _SLICE = 250
-
-Job = Generator[None, None, str]
-
-
-def silence(registry: Registry, member: Member) -> float | None:
-    heard = registry.backend.lastHeard(member)
-    return None if heard is None else max(0, registry.now() - heard)
+_PIECE = 16384
 
 
-def memberText(member: Member, silentFor: float | None) -> str:
-    return (
-        f'{{"service":{quoted(member.service)},"id":{quoted(member.id)},"state":"{member.state}",'
-        f'{member.record.fields()},"conflict":{"true" if member.conflict else "false"},'
-        f'"silentFor":{"null" if silentFor is None else format(silentFor, ".3f")}}}'
-    )
+def checkReady(view: View) -> None:
+    if not view.ready:
+        raise Unavailable("not ready: the registry has not been read yet")
 
 
-def _texts(registry: Registry, members: Sequence[Member]) -> list[str]:
-    return [memberText(member, silence(registry, member)) for member in members]
+def memberText(member: MemberEntry, silentFor: float | None) -> str:
+    silence = "null" if silentFor is None else format(silentFor, ".3f")
+    return f'{{{member.fields()},"silentFor":{silence}}}'
 
 
-def _slices(view: Roster, name: str, after: str = "") -> Iterator[list[Member]]:
-    """A service's members in order of id. It may change freely between slices."""
-    while (service := view.services.get(name)) and (
+def slices(roster: Roster, name: str, after: str = "") -> Iterator[list[MemberEntry]]:
+    """A service's members in order of id."""
+    while (service := roster.services.get(name)) and (
         ids := list(islice(service.ids.irange(after, inclusive=(False, True)), _SLICE))
     ):
         after = ids[-1]
         yield [service.members[id] for id in ids]
 
 
-def _status(registry: Registry, revision: str) -> str:
-    return f'"revision":{quoted(revision)},"outOfDate":{toJSON(registry.backend.outOfDate)}'
+def troubled(service: Service) -> Iterator[list[MemberEntry]]:
+    """Its members that are not up or are in conflict, in no order."""
+    ids = list(service.troubled)
+    for start in range(0, len(ids), _SLICE):
+        yield [service.members[id] for id in ids[start : start + _SLICE] if id in service.troubled]
 
 
-def page(
-    registry: Registry, service: str, states: Sequence[str], limit: int, query: Mapping[str, str]
-) -> Job:
+def members(
+    view: View,
+    service: str,
+    *,
+    states: Collection[str],
+    limit: int,
+    after: str,
+    revision: str,
+    silentFor: Callable[[MemberEntry], float | None],
+    pageAfter: Callable[[str], str],
+) -> Iterator[bytes]:
     """
     Every page of a list carries the revision from before its first, so a watch from there repeats
     whatever changed in between. An event holds the whole member, which makes a repeat harmless.
     """
-    revision = query.get("revision") or registry.log.revision(registry.log.end)
-    texts: list[str] = []
-    following, last, size = None, "", 0
-    for members in _slices(registry.backend.view, service, query.get("after", "")):
-        members = [member for member in members if member.state in states]
-        room = limit - len(texts) if size < MAX_PAGE_SIZE else 0
-        if taken := members[:room]:
-            texts += _texts(registry, taken)
-            last, size = taken[-1].id, size + sum(map(len, texts[-len(taken) :]))
-        if len(members) > room:
-            rest = urlencode({**query, "revision": revision, "after": last})
-            following = f"/v1/services/{quote(service, safe='')}?{rest}"
-            break
-        yield None
-    status = _status(registry, revision)
-    return f'{{"members":[{",".join(texts)}],{status},"next":{toJSON(following)}}}'
+    following: str | None = None
+
+    def texts() -> Iterator[str]:
+        nonlocal following
+        count, size, last = 0, 0, after
+        for group in slices(view.roster, service, after):
+            for member in group:
+                if member.state in states:
+                    if count == limit or size >= MAX_PAGE_SIZE:
+                        following = pageAfter(last)
+                        return
+                    yield (text := memberText(member, silentFor(member)))
+                    count, size, last = count + 1, size + len(text), member.id
+            yield ""
+
+    yield from array("members", texts())
+    yield ending(revision=revision, outOfDate=view.outOfDate, next=following)
 
 
-def services(registry: Registry) -> Job:
-    revision = registry.log.revision(registry.log.end)
-    everyone = sorted(registry.backend.view.services.items())
-    texts = []
-    for start in range(0, len(everyone), _SLICE):
-        rows = [{"name": name, **each.counts} for name, each in everyone[start : start + _SLICE]]
-        texts.append(toJSON(rows)[1:-1])
-        yield None
-    return f'{{"services":[{",".join(texts)}],{_status(registry, revision)}}}'
+def services(view: View, states: Collection[str]) -> Iterator[bytes]:
+    """Those that have a member in any of `states`."""
+    revision = view.log.revision(view.log.end)
+
+    def texts() -> Iterator[str]:
+        names = sorted(view.roster.services)
+        for start in range(0, len(names), _SLICE):
+            found = map(view.roster.services.get, names[start : start + _SLICE])
+            rows = [
+                {"name": service.name, **service.counts}
+                for service in found
+                if service and any(service.counts[state] for state in states)
+            ]
+            yield toJSON(rows)[1:-1]
+            yield ""
+
+    yield from array("services", texts())
+    yield ending(revision=revision, outOfDate=view.outOfDate)
 
 
-def overview(registry: Registry, wanted: str) -> Job:
-    """What the status page shows: totals, the worst members that match, and recent events."""
-    view, log, words = registry.backend.view, registry.log, wanted.casefold().split()
-    found: dict[str, list[str]] = {kind: [] for kind in ("down", "conflict", "stale", "up")}
+def array(name: str, texts: Iterable[str]) -> Iterator[bytes]:
+    """The start of a JSON object, up to the end of its first field. An empty text gives way."""
+    piece, separator = f'{{"{name}":[', ""
+    for text in texts:
+        if text:
+            piece, separator = f"{piece}{separator}{text}", ","
+        if not text or len(piece) >= _PIECE:
+            yield piece.encode()
+            piece = ""
+    yield f"{piece}]".encode()
 
-    def matches(*fields: str | None) -> bool:
-        text = " ".join(filter(None, fields)).casefold()
-        return all(word in text for word in words)
 
-    for name, service in sorted(view.services.items()):
-        for members in _slices(view, name):
-            needed = {k for k, texts in found.items() if len(texts) < _OVERVIEW_MEMBERS}
-            if not any(service.counts.get(kind, service.conflicts) for kind in needed):
-                break
-            for m in members:
-                kind = "conflict" if m.conflict and m.state != "down" else m.state
-                if kind in needed and (
-                    not words or matches(name, m.id, m.state, kind, m.record.address, m.record.meta)
-                ):
-                    found[kind] += _texts(registry, [m])
-            yield None
-
-    texts = [text for texts in found.values() for text in texts]
-    recent = reversed(log.after(max(log.start, log.end - 1000), 1000))
-    events = (e for e in recent if matches(e.service, e.id, e.state, e.record.address))
-    summary = {
-        "counts": {state: sum(s.counts[state] for s in view.services.values()) for state in STATES},
-        "more": len(texts) >= _OVERVIEW_MEMBERS,
-        "outOfDate": registry.backend.outOfDate,
-        "problem": registry.backend.problem,
-    }
-    return (
-        f'{toJSON(summary)[:-1]},"members":[{",".join(texts[:_OVERVIEW_MEMBERS])}],'
-        f'"events":[{",".join(f"{{{e.fields()}}}" for e in islice(events, _OVERVIEW_EVENTS))}]}}'
-    )
+def ending(**fields: object) -> bytes:
+    """The rest of the object that `array` began."""
+    return f"{',' if fields else ''}{toJSON(fields)[1:]}\n".encode()

@@ -1,15 +1,19 @@
 """The command line. Every `twistd --help` imports this, so the rest is imported late."""
 
-from collections.abc import Callable
+import os
 from pathlib import Path
-from typing import Any
 
-from hyperlink import URL
 from twisted.application.service import IService
 from twisted.python import usage
 
+from heartbeat_tw._daemon.access import readTokens
 from heartbeat_tw._wire.record import DEFAULT_TTL
-from heartbeat_tw._wire.values import BadInput, checkToken, parseDuration
+from heartbeat_tw._wire.values import BadInput, parseDuration
+
+DEFAULT_STATE = "heartbeat.db"
+
+_CLUSTER_FLAGS = ("zookeeper-auth", "zookeeper-timeout", "advertise", "cluster-ca")
+_SESSION_TIMEOUT = 10
 
 
 class Options(usage.Options):
@@ -20,71 +24,88 @@ class Options(usage.Options):
         ("listen", None, "tcp:8740:interface=127.0.0.1", "Endpoint for the line protocol."),
         ("http", None, "tcp:8741:interface=127.0.0.1", "Endpoint for HTTP."),
         ("ttl", None, str(DEFAULT_TTL), "The ttl of a member that gives none."),
-        ("retention", None, "24h", "How long a member that is down stays listed."),
-        ("state", None, "heartbeat.db", "The SQLite file, or :memory: for none."),
-        ("token-file", None, None, "A file with the token that clients must give."),
+        (
+            *("retention", None, None),
+            "How long a member that is down stays listed. "
+            "[default: 24h, and for ever if its ttl is over an hour]",
+        ),
+        ("state", None, None, f"The SQLite file, or :memory: for none. [default: {DEFAULT_STATE}]"),
+        ("token-file", None, None, "Tokens that may read and write, one a line."),
+        ("read-token-file", None, None, "Tokens that may only read."),
+        ("webhook-file", None, None, "Alert URLs, one a line, kept off the command line."),
         ("zookeeper", None, None, "HOSTS/PATH: share one registry with other daemons."),
-        ("zookeeper-auth", None, None, "A file with ZooKeeper credentials and ACLs."),
-        ("zookeeper-timeout", None, "10", "The ZooKeeper session timeout to ask for."),
+        ("zookeeper-auth", None, None, "A file with ZooKeeper credentials, ACLs and TLS."),
+        (
+            *("zookeeper-timeout", None, None),
+            f"The ZooKeeper session timeout to ask for. [default: {_SESSION_TIMEOUT}]",
+        ),
+        ("advertise", None, None, "The URL at which the other daemons reach this one."),
+        ("cluster-ca", None, None, "PEM certificates that vouch for the other daemons."),
     )
     optFlags = (("allow-anonymous", None, "Serve beyond loopback with no token."),)
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self["webhooks"] = []
-        self["token"] = self["credentials"] = None
 
     def opt_webhook(self, url: str) -> None:
-        """A URL to POST to when members go down or recover. May be repeated."""
-        try:
-            parsed = URL.from_text(url.strip())
-            parsed.to_uri()
-        except ValueError:
-            parsed = URL()
-        if parsed.scheme not in ("http", "https") or not parsed.host:
-            raise usage.UsageError(  # A webhook's URL is a secret, so it is not repeated.
-                f"--webhook number {len(self['webhooks']) + 1} is not an http:// or https:// URL"
-            )
-        self["webhooks"].append(parsed)
+        """A URL to alert when members go down or recover. May be repeated."""
+        if not url.strip():
+            raise usage.UsageError("--webhook is empty")
+        self["webhooks"].append(url)
 
     def postOptions(self) -> None:
         try:
             for flag in ("ttl", "retention", "zookeeper-timeout"):
-                self[flag] = parseDuration(f"--{flag}", self[flag])
+                if self[flag] is not None:
+                    self[flag] = parseDuration(f"--{flag}", self[flag])
+            self._readTokens()
+            self._readWebhooks()
+            if self["zookeeper"] is None:
+                self._checkLone()
+            else:
+                self._checkCluster()
         except BadInput as error:
             raise usage.UsageError(str(error)) from None
-        if not self["state"]:
-            raise usage.UsageError("--state is empty; give a file, or :memory: for none")
-        if self["token-file"] is not None:
-            if self["allow-anonymous"]:
-                raise usage.UsageError("give --token-file or --allow-anonymous, not both")
-            self["token"] = self._read("token-file", checkToken)
-        if self["zookeeper"] is not None:
-            self._checkCluster()
-        elif self["zookeeper-auth"] is not None:
-            raise usage.UsageError("--zookeeper-auth needs --zookeeper")
+
+    def _readTokens(self) -> None:
+        if self["token-file"] is not None and self["allow-anonymous"]:
+            raise BadInput("give --token-file or --allow-anonymous, not both")
+        files = self["token-file"], self["read-token-file"]
+        self["tokens"] = readTokens(*files)
+        # They are read again after twistd has changed directory.
+        self["token-files"] = [file and os.path.abspath(file) for file in files]
+
+    def _readWebhooks(self) -> None:
+        if (file := self["webhook-file"]) is not None:
+            try:
+                self["webhooks"] += Path(file).read_text("utf-8-sig").splitlines()
+            except (OSError, ValueError) as error:
+                raise BadInput(f"--webhook-file {file}: {error}") from None
+
+    def _checkLone(self) -> None:
+        for flag in _CLUSTER_FLAGS:
+            if self[flag] is not None:
+                raise BadInput(f"--{flag} needs --zookeeper")
+        if self["state"] == "":
+            raise BadInput("--state is empty; give a file, or :memory: for none")
+        self["state"] = self["state"] or DEFAULT_STATE
 
     def _checkCluster(self) -> None:
-        try:
-            from heartbeat_tw._registry.cluster import settings
-        except ModuleNotFoundError as error:
-            raise usage.UsageError(
-                f"--zookeeper needs {error.name}: pip install kazoo, "
-                "or install heartbeat_tw with its [zookeeper] extra"
-            ) from None
-        try:
-            self["zookeeper"] = settings.parseEnsemble(self["zookeeper"])
-        except BadInput as error:
-            raise usage.UsageError(f"--zookeeper: {error}") from None
-        self["credentials"] = settings.Credentials()
-        if self["zookeeper-auth"] is not None:
-            self["credentials"] = self._read("zookeeper-auth", settings.parseCredentials)
+        from heartbeat_tw._cluster.settings import parseSettings
 
-    def _read(self, flag: str, parse: Callable[[str], Any]) -> Any:
-        try:
-            return parse(Path(self[flag]).read_text("utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise usage.UsageError(f"--{flag} {self[flag]}: {error}") from None
+        if self["state"] is not None:
+            raise BadInput(
+                "give --state or --zookeeper, not both: a cluster keeps its members in ZooKeeper. "
+                "To move them there, use heartbeatctl backup and restore"
+            )
+        self["zookeeper"] = parseSettings(
+            self["zookeeper"],
+            self["zookeeper-auth"],
+            self["zookeeper-timeout"] or _SESSION_TIMEOUT,
+            self["advertise"],
+            self["cluster-ca"],
+        )
 
 
 def makeService(options: Options) -> IService:

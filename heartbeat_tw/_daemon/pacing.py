@@ -11,16 +11,15 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
-from twisted.internet import tcp
 from twisted.internet.interfaces import IDelayedCall, IPushProducer
 from twisted.internet.protocol import Protocol, connectionDone
-from twisted.internet.task import Cooperator
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from heartbeat_tw._connection import IdleStateProtocol
+from heartbeat_tw._connection import Sender
 from heartbeat_tw._daemon.access import NOBODY, Grant
+from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._timer import HashedWheelTimer
 
 PATIENCE = 60  # seconds for a client to authenticate, to say anything, or to read what it is sent
@@ -29,142 +28,140 @@ _log = Logger(namespace="heartbeat_tw.daemon")
 
 
 class Turns:
-    """Calls that wait their turn. However many there are, they take the time of one job."""
+    """Work for clients, done in order of arrival. However much waits, it counts as one job."""
 
-    def __init__(self, cooperator: Cooperator) -> None:
-        self._cooperator = cooperator
-        self._waiting: deque[Callable[[], object]] = deque()
+    def __init__(self, supervisor: Supervisor, name: str) -> None:
+        self._waiting: deque[tuple[Callable[[], object], Callable[[], object]]] = deque()
+        self._worker = supervisor.worker(name, self._run)
 
-    def add(self, call: Callable[[], object]) -> None:
-        self._waiting.append(call)
-        if len(self._waiting) == 1:
-            self._cooperator.cooperate(self._run())
+    def add(self, work: Callable[[], object], abort: Callable[[], object]) -> None:
+        """If `work` fails, `abort` ends the one connection that it was for."""
+        self._waiting.append((work, abort))
+        self._worker.wake()
 
     def _run(self) -> Iterator[None]:
-        waiting = self._waiting
-        while True:
-            waiting[0]()  # It stays in the queue meanwhile, so that `add` starts no second job.
-            waiting.popleft()
-            if not waiting:
-                return
+        while self._waiting:
+            work, abort = self._waiting.popleft()
+            try:
+                work()
+            except Exception:
+                _log.failure("serving a client failed")
+                abort()
             yield None
 
 
 class Timeout:
-    """A limit on a wait for a client, in which our own stalls do not count."""
+    """
+    A limit on a wait for a client, in which our own stalls do not count.
 
-    __slots__ = ("_call", "_expired", "_since", "_timer", "limit")
+    @ivar since: When the wait began. Moving it on costs no timer operation.
+    @ivar limit: Likewise, it may be raised at any time.
+    """
+
+    __slots__ = ("_call", "_due", "_expired", "_timer", "limit", "since")
 
     def __init__(self, timer: HashedWheelTimer, expired: Callable[[], object]) -> None:
         self._timer = timer
-        self._expired = expired
+        self._expired: Callable[[], object] | None = expired
         self._call: IDelayedCall | None = None
-        self._since = 0.0
-        self.limit = inf
+        self.since, self.limit, self._due = 0.0, inf, inf
 
     def start(self, limit: float) -> None:
-        self.limit, self._since = limit, self._timer.monotonic()
-        if self._call is None:
-            self._call = self._timer.callLater(limit, self._check)
-        else:
-            self._call.reset(limit)
+        self.since, self.limit = self._timer.monotonic(), limit
+        if self.since + limit < self._due and self._expired:
+            if self._call is not None:
+                self._call.cancel()
+            self._due, self._call = self.since + limit, self._timer.callLater(limit, self._check)
 
-    def suspend(self) -> None:
-        """Cheaper than `cancel`, when `start` is likely to follow."""
-        self.limit = inf
-
-    def cancel(self) -> None:
-        self.limit = inf
+    def end(self) -> None:
+        """For good. It lets go of `expired`, so that its owner is freed with no collector."""
         if self._call is not None:
             self._call.cancel()
-            self._call = None
+        self._call = self._expired = None
 
     def _check(self) -> None:
-        self._call = None
-        left = self._timer.deadlineFor(self._since, self.limit) - self._timer.monotonic()
-        if left <= 0:
+        timer = self._timer
+        self._call, self._due = None, timer.deadlineFor(self.since, self.limit)
+        if (left := self._due - timer.monotonic()) <= 0 and self._expired:
+            self._due = inf
             self._expired()
         elif left != inf:
-            self._call = self._timer.callLater(left, self._check)
+            self._call = timer.callLater(left, self._check)
 
 
 @implementer(IPushProducer)
-class PacedProtocol(IdleStateProtocol, Protocol):
+class PacedProtocol(Protocol):
     """
     A subclass keeps its input in `_unread`, and calls `advance` after any change to its state.
 
     @ivar blocked: The client is not reading what it is sent.
     @ivar grant: What the client's token allows. The connection ends if that is withdrawn.
+    @ivar open: False once it has closed, begun to, or been given to another protocol.
     """
 
     transport: Any
-    blocked = False
-    grant = NOBODY
-    _unread = b""
-    _queued = _paused = False
-    _unblocking: Timeout | None = None
+    send: Callable[[bytes], object]
 
     def __init__(self, timer: HashedWheelTimer, turns: Turns) -> None:
-        self.idleTimer = self.timer = timer
+        self.timer = timer
+        self.open = True
+        self.blocked = self._queued = self._paused = False
+        self.grant = NOBODY
         self._turns = turns
+        self._unread = b""
+        self._input = Timeout(timer, self._timedOut)
+        self._output: Timeout | None = None
 
     def _canWork(self) -> bool:
         raise NotImplementedError
 
     def _work(self) -> None:
-        """About a millisecond's worth at most."""
+        """About a millisecond's worth."""
         raise NotImplementedError
 
     def _mayRead(self) -> bool:
         raise NotImplementedError
 
-    def connectionMade(self) -> None:
-        plain = isinstance(self.transport, tcp.Connection)
-        self._socket = self.transport.getHandle() if plain else None
-        self.transport.registerProducer(self, True)
+    def _timedOut(self) -> None:
+        """`_input` has run out."""
+        raise NotImplementedError
 
-    def send(self, data: bytes) -> None:
-        transport = self.transport
-        if self._socket and not (transport._tempDataLen or transport.dataBuffer):
-            try:
-                sent = self._socket.send(data)
-            except OSError:  # full or broken, and write() deals with both
-                sent = 0
-            if sent == len(data):
-                return
-            data = data[sent:]
-        transport.write(data)
+    def _ended(self) -> None:
+        """`open` has become false."""
+        raise NotImplementedError
+
+    def connectionMade(self) -> None:
+        self.send = Sender(self.transport).send
+        self.transport.registerProducer(self, True)
+        self._input.start(PATIENCE)
 
     def advance(self) -> None:
+        if not self.open:
+            return
         if not self._queued and self._canWork():
             self._queued = True
-            self._turns.add(self._takeTurn)
+            self._turns.add(self._takeTurn, self.abort)
         if self._mayRead() == self._paused:
             self._paused = not self._paused
             (self.transport.pauseProducing if self._paused else self.transport.resumeProducing)()
 
     def _takeTurn(self) -> None:
-        try:
-            if self._canWork():
-                self._work()
-            self._queued = False
-            self.advance()
-        except Exception:  # As in the reactor's own dispatch, it costs this connection alone.
-            _log.failure("a connection failed")
-            self.abort()
+        if self.open and self._canWork():
+            self._work()
+        self._queued = False
+        self.advance()
 
     def hold(self, grant: Grant) -> None:
         if grant is not self.grant:
-            self.grant.holders.discard(self.abort)
+            if self.grant.revocable:
+                self.grant.holders.discard(self.abort)
             self.grant = grant
             if grant.revocable:
                 grant.holders.add(self.abort)
 
     def pauseProducing(self) -> None:
-        if not self.blocked:
-            self.blocked = True
-            self._unblocking = Timeout(self.timer, self.abort)
-            self._unblocking.start(PATIENCE)
+        self.blocked = True
+        self._awaitReading()
 
     def resumeProducing(self) -> None:
         self.blocked = False
@@ -172,13 +169,41 @@ class PacedProtocol(IdleStateProtocol, Protocol):
         self.advance()
 
     def stopProducing(self) -> None:
-        if self._unblocking is not None:
-            self._unblocking.cancel()
-            self._unblocking = None
+        if self._output is not None:
+            self._output.end()
+            self._output = None
+
+    def _awaitReading(self) -> None:
+        if self._output is None:
+            self._output = Timeout(self.timer, self.abort)
+            self._output.start(PATIENCE)
+
+    def close(self) -> None:
+        """Close once the client has read what it was sent, or has had its time to."""
+        if self.open:
+            self._release()
+            self._awaitReading()
+            self.transport.loseConnection()
+
+    def _release(self) -> None:
+        """Leave the transport as it was given."""
+        self._end()
+        self.transport.unregisterProducer()
+        self.stopProducing()
+        if self._paused:
+            self.transport.resumeProducing()  # A TLS close, too, is finished by reading.
 
     def abort(self) -> None:
+        self._end()
         self.transport.abortConnection()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._end()
         self.stopProducing()
         self.hold(NOBODY)
+
+    def _end(self) -> None:
+        if self.open:
+            self.open, self._unread = False, b""
+            self._input.end()
+            self._ended()

@@ -1,19 +1,32 @@
 """The two ports' factories, around one registry. They open nothing, so they run in memory too."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 
-from twisted.internet.interfaces import IProtocolNegotiationFactory
+from twisted.internet.interfaces import IProtocol, IProtocolNegotiationFactory
 from twisted.internet.protocol import Protocol, ServerFactory
 from zope.interface import implementer
 
 from heartbeat_tw._daemon.access import Access
-from heartbeat_tw._daemon.api import API
-from heartbeat_tw._daemon.http import HTTPConnection, Route, Router
+from heartbeat_tw._daemon.alerts.delivery import Webhook
+from heartbeat_tw._daemon.discovery import Discovery
+from heartbeat_tw._daemon.http import HTTPConnection, Request, Route, Router
 from heartbeat_tw._daemon.lineserver import LineServer
+from heartbeat_tw._daemon.metrics import Metrics
+from heartbeat_tw._daemon.operations import Operations, checkWrite
 from heartbeat_tw._daemon.pacing import Turns
+from heartbeat_tw._daemon.routes.changes import Changes
+from heartbeat_tw._daemon.routes.health import Health
+from heartbeat_tw._daemon.routes.reads import Reads
+from heartbeat_tw._daemon.routes.snapshots import Snapshots
+from heartbeat_tw._daemon.status.page import Page
 from heartbeat_tw._daemon.watch import Watchers
-from heartbeat_tw._registry.core import Registry
+from heartbeat_tw._registry.interfaces import Front, Policy
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._timer import HashedWheelTimer
+
+_DEFAULT_POLICY = Policy()
 
 
 @implementer(IProtocolNegotiationFactory)
@@ -39,11 +52,40 @@ class _Factory(ServerFactory):
 
 
 class Ports:
-    def __init__(self, registry: Registry, access: Access, routes: Iterable[Route] = ()) -> None:
-        turns = Turns(registry.cooperator)
-        self.watchers = Watchers(registry)
-        self.router = Router(access, [*API(registry, self.watchers).routes(), *routes])
-        self.lines = _Factory("The line protocol", partial(LineServer, registry, access, turns))
-        self.http = _Factory(
-            "HTTP", partial(HTTPConnection, registry.timer, turns, self.router.handle)
+    def __init__(
+        self,
+        front: Front,
+        timer: HashedWheelTimer,
+        supervisor: Supervisor,
+        access: Access,
+        policy: Policy = _DEFAULT_POLICY,
+        webhooks: Sequence[Webhook] = (),
+    ) -> None:
+        operations = Operations(front, policy, timer)
+        health = Health(front, supervisor, webhooks)
+        self.watchers = watchers = Watchers(front.view, timer, supervisor)
+        routes = chain(
+            Changes(operations, front.view).routes(),
+            Reads(operations, watchers).routes(),
+            Snapshots(operations, timer).routes(),
+            health.routes(),
+            Discovery(front.view).routes(),
+            Metrics(front, timer, webhooks, health.problems, lambda: watchers.count).routes(),
+            Page(front, timer, webhooks, health.problems).routes(),
         )
+        self.router = Router(access, routes)
+        turns = Turns(supervisor, "serving clients")
+        self.http = _Factory("HTTP", partial(HTTPConnection, timer, turns, self.router.handle))
+        self.lines = _Factory(
+            "The line protocol", partial(LineServer, timer, turns, operations, access)
+        )
+
+    def serveLinks(self, accept: Callable[[], IProtocol]) -> None:
+        """Let the other daemons of a cluster in, on the HTTP port."""
+        from heartbeat_tw._cluster.link import LINK_PATH, LINK_UPGRADE
+
+        def link(request: Request) -> None:
+            checkWrite(request.grant)
+            request.switch(accept(), LINK_UPGRADE)
+
+        self.router.add([Route("PUT", LINK_PATH, link)])

@@ -1,6 +1,9 @@
 """Puts the daemon together, and starts and stops it in order."""
 
+import atexit
 import gc
+import os
+import signal
 from functools import partial
 from typing import Any
 
@@ -8,20 +11,25 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
 from twisted.internet.threads import deferToThreadPool
 from twisted.logger import Logger
+from twisted.python.failure import Failure
 from twisted.python.threadpool import ThreadPool
 
-from heartbeat_tw._daemon.access import Access, Tokens
-from heartbeat_tw._daemon.listening import CannotListen, fitFileLimit, isLocal, listen
-from heartbeat_tw._daemon.options import Options
+from heartbeat_tw._daemon.access import Access, readTokens
+from heartbeat_tw._daemon.alerts.delivery import Webhook
+from heartbeat_tw._daemon.alerts.interfaces import Target
+from heartbeat_tw._daemon.listening import CannotListen, fitFileLimit, isLocal, listen, prefixes
 from heartbeat_tw._daemon.ports import Ports
 from heartbeat_tw._daemon.transitions import TransitionLog
-from heartbeat_tw._registry.backend import Backend, CannotStart
-from heartbeat_tw._registry.core import Registry
-from heartbeat_tw._registry.outbox import Outbox
-from heartbeat_tw._registry.store import Store
-from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._registry.errors import CannotStart
+from heartbeat_tw._registry.interfaces import Front, Policy
+from heartbeat_tw._registry.lone import LoneRegistry
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._sqlite.journal import SQLiteJournal
+from heartbeat_tw._timer import HashedWheelTimer, installWheel
+from heartbeat_tw._wire.values import BadInput
 
 TICK = 0.05
+STOP_WITHIN = 20  # seconds
 
 _log = Logger(namespace="heartbeat_tw.daemon")
 
@@ -33,29 +41,58 @@ class StartupError(SystemExit, Exception):
 class Daemon(Service):
     """twistd forks and may change user after making this, so files and threads come later."""
 
-    def __init__(self, options: Options, reactor: Any) -> None:
+    def __init__(self, options: dict[str, Any], reactor: Any) -> None:
         self._options = options
         self._reactor = reactor
-        self._ports: dict[str, Any] = {}
-        self._access = Access(
-            Tokens([options["token"]] if options["token"] else []), options["allow-anonymous"]
-        )
-        self._timer = HashedWheelTimer(TICK, name="registry", clock=reactor)
-        self.registry = Registry(self._timer, options["ttl"], options["retention"])
-        self._served = Ports(self.registry, self._access)
-        self._hooks = []
-        if options["webhooks"]:
-            from heartbeat_tw._daemon.webhooks import Webhook  # treq is slow to import
+        self._listening: dict[str, Any] = {}
+        self._failed = False
+        self._access = Access(options["tokens"], options["allow-anonymous"])
+        self._timer = timer = HashedWheelTimer(TICK, name="registry", clock=reactor)
+        self._supervisor = supervisor = Supervisor(timer, self._fail)
+        self._disk = ThreadPool(0, 1, "state file")  # Name look-ups could fill the reactor's.
+        targets = _targets(options["webhooks"], reactor)
+        policy = Policy(options["ttl"], options["retention"], tuple(each.key for each in targets))
+        self._cluster = self._joinCluster(policy) if options["zookeeper"] else None
+        self._front: Front = self._cluster or self._standAlone(policy)
+        self._webhooks = [
+            Webhook(number, target, self._front, timer, supervisor)
+            for number, target in enumerate(targets, 1)
+        ]
+        self._ports = Ports(self._front, timer, supervisor, self._access, policy, self._webhooks)
+        if self._cluster:
+            self._ports.serveLinks(self._cluster.acceptLink)
 
-            urls = dict.fromkeys(options["webhooks"])
-            self._hooks = [Webhook(url, n, reactor, self._timer) for n, url in enumerate(urls, 1)]
+    def _standAlone(self, policy: Policy) -> Front:
+        path, inThread = (
+            self._options["state"],
+            partial(deferToThreadPool, self._reactor, self._disk),
+        )
+        storage = None if path == ":memory:" else SQLiteJournal(path, inThread)
+        return LoneRegistry(self._timer, self._supervisor, policy, storage)
+
+    def _joinCluster(self, policy: Policy) -> Any:
+        from heartbeat_tw._cluster.registry import ClusterRegistry
+        from heartbeat_tw._cluster.zookeeper import ZooKeeper
+
+        settings = self._options["zookeeper"]
+        return ClusterRegistry(
+            self._timer,
+            self._supervisor,
+            policy,
+            ZooKeeper(self._reactor, settings),
+            settings,
+            lambda: self._access.ownToken,
+        )
 
     def privilegedStartService(self) -> None:
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, lambda *_: self._reactor.callFromThread(self._reload))
         fitFileLimit(self._reactor)
-        for flag, factory in ("listen", self._served.lines), ("http", self._served.http):
+        # Nothing is accepted until the reactor runs, and by then a state file is loaded.
+        for flag, factory in ("listen", self._ports.lines), ("http", self._ports.http):
             description = self._options[flag].strip()
             try:
-                port = self._ports[flag] = listen(self._reactor, description, factory)
+                port = self._listening[flag] = listen(self._reactor, description, factory)
             except CannotListen as error:
                 raise StartupError(f"cannot listen: {error} (--{flag} {description})") from None
             if not (self._access.beyondLoopback or isLocal(port)):
@@ -64,49 +101,72 @@ class Daemon(Service):
                 )
 
     def startService(self) -> None:
-        if not self._ports:  # twist skips the privileged step
+        if not self._listening:  # twist skips the privileged step
             self.privilegedStartService()
         super().startService()  # type: ignore[no-untyped-call]
-        outbox = Outbox(hook.key for hook in self._hooks)
-        backend = self._backend(outbox)
-        backend.onStatus = self._served.watchers.wake
+        installWheel(self._reactor)  # for its cheaper dispatch of each read
         # The registry makes long-lived objects and few cycles: collecting often only costs time.
         gc.set_threshold(50_000, 2, 20)
+        if self._cluster:
+            kinds = prefixes(self._options["http"])
+            address = self._listening["http"].getHost()
+            self._cluster.listening(address, bool(kinds & {"ssl", "tls"}), "haproxy" in kinds)
         try:
-            self.registry.start()
+            self._front.start()
         except CannotStart as error:
             raise StartupError(str(error)) from None
-        self._transitions = TransitionLog(self.registry.log, self._timer)
-        for hook in self._hooks:
-            hook.start(outbox)
-        _log.info("started with {members} members", members=self.registry.roster.size)
+        self._disk.start()
+        self._reactor.addSystemEventTrigger("during", "shutdown", self._disk.stop)
+        TransitionLog(self._front.view, self._timer)
+        for webhook in self._webhooks:
+            webhook.start()
+        _log.info("started with {members} members", members=self._front.view.roster.size)
 
-    def _backend(self, outbox: Outbox) -> Backend:
-        options = self._options
-        if options["zookeeper"]:
-            from heartbeat_tw._daemon.probe import Prober
-            from heartbeat_tw._registry.cluster.backend import Cluster
-            from heartbeat_tw._registry.cluster.link import Link
-
-            link = Link(
-                self._reactor,
-                options["zookeeper"],
-                options["credentials"],
-                options["zookeeper-timeout"],
-            )
-            return Cluster(self.registry, outbox, link, Prober(self._reactor, self._ports["http"]))
-        if options["state"] == ":memory:":
-            return Backend(self.registry, outbox)
-        disk = ThreadPool(0, 1, "state file")  # Webhooks' name look-ups could fill the reactor's.
-        disk.start()
-        self._reactor.addSystemEventTrigger("during", "shutdown", disk.stop)
-        inThread = partial(deferToThreadPool, self._reactor, disk)
-        return Store(self.registry, outbox, options["state"], inThread)
+    def _reload(self) -> None:
+        try:
+            tokens = readTokens(*self._options["token-files"])
+        except BadInput as error:
+            _log.error("the tokens stay as they were: {cause}", cause=str(error))
+        else:
+            self._access.replace(tokens)
+            counts = {"write": len(tokens.write), "read": len(tokens.read)}
+            _log.info("tokens reloaded: {write} may write, {read} may only read", **counts)
 
     def stopService(self) -> Deferred[Any]:
         super().stopService()  # type: ignore[no-untyped-call]
-        for hook in self._hooks:
-            hook.stop()
         gc.freeze()  # Exit need not wait for the collector to visit every member.
-        closing = [maybeDeferred(port.stopListening) for port in self._ports.values()]
-        return gatherResults([*closing, Deferred.fromCoroutine(self.registry.stop())])
+        stopping = Deferred.fromCoroutine(self._stop()).addTimeout(STOP_WITHIN, self._reactor)
+        return stopping.addErrback(self._stopFailed)
+
+    async def _stop(self) -> None:
+        for webhook in self._webhooks:
+            webhook.stop()
+        closing = [maybeDeferred(port.stopListening) for port in self._listening.values()]
+        await self._front.stop()
+        await gatherResults(closing)
+
+    def _stopFailed(self, failure: Failure) -> None:
+        _log.failure("stopping failed", failure)
+        self._fail("it could not stop in order")
+
+    def _fail(self, reason: str) -> None:
+        """Exit with a status other than 0, even if stopping in order fails or hangs too."""
+        if not self._failed:
+            self._failed = True
+            if hasattr(signal, "alarm"):
+                signal.alarm(STOP_WITHIN)
+            atexit.register(os._exit, 1)  # twistd has no way to be given a status
+            _log.critical("the daemon is exiting: {reason}", reason=reason)
+            if self.running:
+                self._reactor.callFromThread(self._reactor.stop)
+
+
+def _targets(urls: list[str], reactor: Any) -> list[Target]:
+    if not urls:
+        return []
+    from heartbeat_tw._daemon.alerts.targets import parseTargets  # The HTTP client loads slowly.
+
+    try:
+        return parseTargets(urls, reactor)
+    except BadInput as error:
+        raise StartupError(str(error)) from None

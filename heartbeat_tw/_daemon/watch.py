@@ -8,16 +8,21 @@ nothing to those who watch another service. Any other watcher catches up alone, 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from heartbeat_tw._connection import TCPKeepalive
 from heartbeat_tw._daemon.http import Request
 from heartbeat_tw._daemon.pacing import Turns
-from heartbeat_tw._registry.backend import Unavailable
-from heartbeat_tw._registry.core import Registry
+from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.events import StartAgain
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._registry.view import View
+from heartbeat_tw._scheduling import Later
+from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.stream import keepAliveFrame, resetFrame, statusFrame
 
 KEEPALIVE = 10
+MAX_WATCHERS = 10_000
 EVENT_STREAM = b"text/event-stream; charset=utf-8"
 _EVENTS = 500  # looked at in one step
 _BYTES = 16384  # written to a watcher at once, give or take an event
@@ -28,36 +33,44 @@ _GIVE_UP = TCPKeepalive(idle=30, interval=10, probes=3, userTimeout=60)
 
 
 class _Watcher:
-    """@ivar position: It has been sent every event before this, and perhaps more if it is current."""
+    """@ivar position: In the log named `log`. While it is in the rounds, it may be further on."""
 
-    __slots__ = ("keepAlive", "outOfDate", "position", "queued", "request", "service")
+    __slots__ = ("keepAlive", "log", "outOfDate", "position", "queued", "request", "service")
 
-    def __init__(self, request: Request, service: str | None, position: int) -> None:
+    def __init__(
+        self, request: Request, service: str | None, log: str, position: int, keepAlive: Later
+    ) -> None:
         self.request = request
         self.service = service
+        self.log = log
         self.position = position
-        self.outOfDate: bool | None = None
-        self.queued = False
+        self.keepAlive = keepAlive
+        self.outOfDate = self.queued = False
+
+    def revision(self) -> str:
+        return f"{self.log}-{self.position}"
 
 
 class Watchers:
-    limit = 10_000
+    """@ivar _fed: The position that the last whole round reached."""
 
-    def __init__(self, registry: Registry) -> None:
-        self.active: set[_Watcher] = set()
-        self._registry = registry
-        self._log = registry.log
-        self._turns = Turns(registry.cooperator)
-        self._current: dict[str | None, set[_Watcher]] = {}  # by the service that they watch
-        self._fed = 0  # the position that the last whole round reached
-        self._outOfDate = False
-        self._feeding = False
-        registry.log.observers.append(self.wake)
+    def __init__(self, view: View, timer: HashedWheelTimer, supervisor: Supervisor) -> None:
+        self.count = 0
+        self.limit = MAX_WATCHERS
+        self._view = view
+        self._log = view.log
+        self._timer = timer
+        self._turns = Turns(supervisor, "catching watchers up")
+        self._feeder = supervisor.worker("feeding watchers", self._feed)
+        self._current: dict[str | None, set[_Watcher]] = {}  # in the rounds, by service
+        self._fed = view.log.end
+        self._status = view.log.name, view.outOfDate
+        view.observers.append(self._viewChanged)
 
     def serve(
         self, request: Request, service: str | None, revision: str | None, keepAlive: float
     ) -> None:
-        if len(self.active) >= self.limit:
+        if self.count >= self.limit:
             raise Unavailable(f"the daemon is at its limit of {self.limit} watchers")
         try:
             position = self._log.position(revision) if revision else self._log.end
@@ -67,88 +80,89 @@ class Watchers:
         if request.gone:
             return
         _GIVE_UP.apply(request.channel.transport)
-        watcher = _Watcher(request, service, position)
-        self.active.add(watcher)
-        request.onResume = lambda: self._queue(watcher)
-        request.onGone = lambda: self._drop(watcher)
+        watcher = _Watcher(request, service, self._log.name, position, Later(self._timer))
+        self.count += 1
+        request.onResume = partial(self._queue, watcher)
+        request.onGone = partial(self._drop, watcher)
+        if self._view.outOfDate:
+            watcher.outOfDate = True
+            request.write(statusFrame(True))
         self._keepAlive(watcher, keepAlive)
         self._queue(watcher)
 
     def _reset(self, error: StartAgain) -> bytes:
-        revision = self._log.revision(self._log.end)
-        return f"id: {revision}\n".encode() + resetFrame(str(error))
+        """With an id, or an EventSource would come back with its old one for ever."""
+        return f"id: {self._log.revision(self._log.end)}\n".encode() + resetFrame(str(error))
 
     def _keepAlive(self, watcher: _Watcher, every: float) -> None:
-        watcher.keepAlive = self._registry.timer.callLater(every, self._keepAlive, watcher, every)
+        watcher.keepAlive.set(every, self._keepAlive, watcher, every)
         if not watcher.request.channel.blocked:
             if watcher in self._current.get(watcher.service, ()):
                 watcher.position = max(watcher.position, self._fed)
-            watcher.request.write(keepAliveFrame(self._log.revision(watcher.position)))
+            watcher.request.write(keepAliveFrame(watcher.revision()))
 
     def _drop(self, watcher: _Watcher) -> None:
-        self.active.remove(watcher)
+        self.count -= 1
         self._leaveRounds(watcher)
         watcher.keepAlive.cancel()
 
     def _leaveRounds(self, watcher: _Watcher) -> None:
-        if watcher in (group := self._current.get(watcher.service, set())):
+        group = self._current.get(watcher.service)
+        if group and watcher in group:
             watcher.position = max(watcher.position, self._fed)
             group.remove(watcher)
             if not group:
                 del self._current[watcher.service]
 
-    def wake(self) -> None:
-        if not self._feeding:
-            self._feeding = True
-            self._registry.cooperator.cooperate(self._feed())
+    def _viewChanged(self) -> None:
+        log, status = self._log, (self._log.name, self._view.outOfDate)
+        if status != self._status or not log.start <= self._fed <= log.end:
+            self._status = status
+            for watcher in [each for group in self._current.values() for each in group]:
+                self._queue(watcher)
+        if not self._current:
+            self._fed = log.end
+        elif self._fed < log.end:
+            self._feeder.wake()
 
     def _feed(self) -> Iterator[None]:
-        log = self._log
-        while self._current:
-            outOfDate = self._registry.backend.outOfDate
-            if outOfDate != self._outOfDate or self._fed < log.start:
-                self._outOfDate = outOfDate
-                for watcher in [each for group in self._current.values() for each in group]:
-                    self._queue(watcher)
-            elif self._fed < log.end:
-                yield from self._round()
-            else:
-                break
-        self._fed, self._feeding = log.end, False
+        while self._current and self._fed < self._log.end:
+            yield from self._round()
+            yield None
 
     def _round(self) -> Iterator[None]:
-        start = end = self._fed
+        log, start = self._log, self._fed
+        name, events = log.name, log.after(start, _EVENTS)
         frames: defaultdict[str | None, list[bytes]] = defaultdict(list)
-        for end, event in enumerate(self._log.after(start, _EVENTS), start + 1):
-            for service in (None, event.service):
+        for position, event in enumerate(events, start):
+            for service in (None, event.member.service):
                 if service in self._current:
-                    frames[service].append(self._log.frames(end - 1, 1, None)[0])
-        writes = 0
+                    frames[service].append(log.frame(position))
+        end, writes = start + len(events), 0
         for service, theirs in frames.items():
             data = b"".join(theirs)
             for watcher in list(self._current.get(service, ())):
-                if watcher.queued or watcher.request.gone:  # since the list was made
+                request = watcher.request
+                if watcher.queued or request.gone:  # since the list was made
                     continue
-                if (
-                    watcher.position > start
-                    or watcher.request.channel.blocked
-                    or len(data) > _BYTES
-                ):
+                if watcher.position > start or request.channel.blocked or len(data) > _BYTES:
                     self._queue(watcher)
                 else:
                     watcher.position = end
-                    watcher.request.write(data)
+                    request.write(data)
                 if (writes := writes + 1) % _WRITES == 0:
                     yield None
+                    if (log.name, self._fed) != (name, start):  # The rounds have begun anew.
+                        return
         self._fed = end
-        yield None
 
     def _queue(self, watcher: _Watcher) -> None:
         """Have it catch up alone: soon, or else when it reads again."""
         self._leaveRounds(watcher)
-        if not (watcher.queued or watcher.request.channel.blocked):
+        channel = watcher.request.channel
+        if not (watcher.queued or channel.blocked):
             watcher.queued = True
-            self._turns.add(lambda: self._catchUp(watcher))
+            self._turns.add(partial(self._catchUp, watcher), channel.abort)
 
     def _catchUp(self, watcher: _Watcher) -> None:
         request, log = watcher.request, self._log
@@ -157,24 +171,26 @@ class Watchers:
             return
         frames, size = [], 0
         try:
-            for event in log.after(watcher.position, _EVENTS):
+            for event in log.after(log.position(watcher.revision()), _EVENTS):
                 watcher.position += 1
-                if watcher.service in (None, event.service):
-                    frames.append(log.frames(watcher.position - 1, 1, None)[0])
+                if watcher.service in (None, event.member.service):
+                    frames.append(log.frame(watcher.position - 1))
                     if (size := size + len(frames[-1])) >= _BYTES:
                         break
         except StartAgain as error:
             request.write(self._reset(error))
             request.finish()
             return
-        more, outOfDate = watcher.position < log.end, self._registry.backend.outOfDate
-        if outOfDate != bool(watcher.outOfDate) and (outOfDate or not more):
+        more, outOfDate = watcher.position < log.end, self._view.outOfDate
+        if outOfDate != watcher.outOfDate and (outOfDate or not more):
             watcher.outOfDate = outOfDate
             frames.append(statusFrame(outOfDate))
         request.write(b"".join(frames))
+        if request.gone:
+            return
         if more:
             self._queue(watcher)
         else:
-            if not self._current and not self._feeding:
-                self._fed, self._outOfDate = log.end, outOfDate
             self._current.setdefault(watcher.service, set()).add(watcher)
+            if self._fed < log.end:
+                self._feeder.wake()

@@ -8,15 +8,6 @@ of the reactor, and spends several times the cost of a beat on each request.
 from heartbeat_tw._daemon.http.connection import HTTPConnection
 from heartbeat_tw._daemon.http.message import JSON, Refused
 from heartbeat_tw._daemon.http.request import Request
-from heartbeat_tw._daemon.http.router import Route, Router, declared, pathPrefix
+from heartbeat_tw._daemon.http.router import Route, Router, pathPrefix
 
-__all__ = [
-    "JSON",
-    "HTTPConnection",
-    "Refused",
-    "Request",
-    "Route",
-    "Router",
-    "declared",
-    "pathPrefix",
-]
+__all__ = ["JSON", "HTTPConnection", "Refused", "Request", "Route", "Router", "pathPrefix"]

@@ -29,7 +29,7 @@ class Refused(Exception):
 
 
 class Head:
-    """A request's line and headers, whose names are in lower case. The `on_` methods are llhttp's."""
+    """A request's line, and its headers by lower-case name. httptools calls the `on_` methods."""
 
     __slots__ = ("headers", "http11", "keepAlive", "method", "target")
 
@@ -43,6 +43,7 @@ class Head:
         if not data.isascii():  # curl sends a path as it was typed
             line, end, rest = data.partition(b"\r\n")
             data = quote_from_bytes(line, punctuation + " ").encode() + end + rest
+        data = data.replace(b"\r\r\n", b"\r\n")  # `$(cat token)` keeps the CR of a CRLF file.
         if data.count(b"\n") > MAX_HEADERS + 2:
             raise Refused(431, f"the request has more than {MAX_HEADERS} headers")
         parser = HttpRequestParser(self)

@@ -13,15 +13,13 @@ from twisted.python.failure import Failure
 
 from heartbeat_tw._daemon.access import NOBODY, Forbidden, Grant
 from heartbeat_tw._daemon.http.message import JSON, Body, Head, Refused, responseStart
-from heartbeat_tw._registry.backend import Full, Unavailable
+from heartbeat_tw._registry.errors import Full, Unavailable
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import toJSON
 from heartbeat_tw._wire.values import BadInput
 
 MAX_BODY = 16384
 PIECE = 16384  # bytes of a long answer that are written at once
-
-Headers = Mapping[bytes, bytes]
 
 _FORM = re.compile(rb'[^\s="{\[]+=')
 
@@ -38,6 +36,7 @@ class Channel(Protocol):
 
     def hold(self, grant: Grant) -> None: ...
     def advance(self) -> None: ...
+    def awaitBody(self) -> None: ...
     def answered(self) -> None: ...
     def switch(self, protocol: IProtocol) -> None: ...
     def abort(self) -> None: ...
@@ -101,7 +100,7 @@ class Request:
             if self.head.headers.pop(b"expect", b"").lower() == b"100-continue":
                 self.channel.send(b"HTTP/1.1 100 Continue\r\n\r\n")
             self.reader = Deferred()
-            self.channel.advance()
+            self.channel.awaitBody()
             await self.reader
         return self.takeReceived()
 
@@ -123,7 +122,11 @@ class Request:
             self.fail(failure.value)
 
     def respond(
-        self, body: bytes, kind: bytes = JSON, headers: Headers = {}, status: int = 200
+        self,
+        body: bytes,
+        kind: bytes = JSON,
+        headers: Mapping[bytes, bytes] = {},
+        status: int = 200,
     ) -> None:
         if self.gone:
             return
@@ -146,7 +149,9 @@ class Request:
     def respondJSON(self, text: str) -> None:
         self.respond(f"{text}\n".encode())
 
-    def stream(self, pieces: Iterator[bytes], kind: bytes = JSON, headers: Headers = {}) -> None:
+    def stream(
+        self, pieces: Iterator[bytes], kind: bytes = JSON, headers: Mapping[bytes, bytes] = {}
+    ) -> None:
         """
         Answer with `pieces`, each made in a turn of its own and only while the client reads. An
         empty piece just gives up the turn. A short answer is sent whole, with its length.
@@ -159,7 +164,7 @@ class Request:
             self.channel.advance()
 
     def _gather(
-        self, pieces: Iterator[bytes], kind: bytes, headers: Headers
+        self, pieces: Iterator[bytes], kind: bytes, headers: Mapping[bytes, bytes]
     ) -> Generator[None, None, None]:
         gathered = b""
         for piece in pieces:
@@ -176,7 +181,7 @@ class Request:
         else:
             self.respond(gathered, kind, headers)
 
-    def begin(self, kind: bytes, headers: Headers = {}) -> None:
+    def begin(self, kind: bytes, headers: Mapping[bytes, bytes] = {}) -> None:
         """Start an answer of unknown length. That is all of the answer to a HEAD."""
         framing = b"Transfer-Encoding: chunked\r\n" if self.head.http11 else b""
         self.channel.send(self._head(200, kind, headers, framing))
@@ -204,7 +209,7 @@ class Request:
 
     def fail(self, error: BaseException | None) -> None:
         """Answer with the status that `error` stands for."""
-        headers: Headers = {}
+        headers: Mapping[bytes, bytes] = {}
         reason = str(error)
         if isinstance(error, Refused):
             status, headers = error.status, error.headers
@@ -222,7 +227,9 @@ class Request:
         elif not self.gone:
             self.channel.abort()  # so that a part is not taken for the whole
 
-    def _head(self, status: int, kind: bytes, headers: Headers, framing: bytes) -> bytes:
+    def _head(
+        self, status: int, kind: bytes, headers: Mapping[bytes, bytes], framing: bytes
+    ) -> bytes:
         self._begun = True
         head = responseStart(status, kind, int(self.channel.timer.seconds()))
         for header in headers.items():

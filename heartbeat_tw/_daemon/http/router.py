@@ -15,7 +15,7 @@ _PREFIX = re.compile(rb"(/[\w.~%-]+)+")
 
 class Route(NamedTuple):
     """
-    @ivar method: GET covers HEAD. Any other method needs a token that may write.
+    @ivar method: GET covers HEAD.
     @ivar path: Its last segments may be names, as in `/v1/x/{service}`, which the handler is given.
     @ivar handler: A function or a coroutine function. What it raises becomes the answer.
     @ivar parameters: All that a request may give; None leaves the checking to the handler.
@@ -91,8 +91,6 @@ class Router:
             raise Refused(401, reason, {b"WWW-Authenticate": b"Bearer"})
         request.grant = grant
         request.channel.hold(grant)
-        if route and route.method != "GET":
-            grant.checkWrite()
         if request.method == "POST" and _crossOrigin(request):
             raise Refused(403, "a web page of another origin may not POST here")
 
@@ -112,11 +110,11 @@ def _invoke(
         _checkSize(len(body))
         request.body = body
     if route.parameters is not None:
-        request.parameters = declared(request, route.parameters)
+        request.parameters = _declared(request, route.parameters)
     return route.handler(request, *names)
 
 
-def declared(request: Request, known: Sequence[str]) -> dict[str, str]:
+def _declared(request: Request, known: Sequence[str]) -> dict[str, str]:
     """The request's parameters. A misspelt filter must not pass for no filter."""
     parameters: dict[str, str] = {}
     for key, value in request.fields():

@@ -1,0 +1,36 @@
+"""The two probes, and what an operator should know is wrong."""
+
+from collections.abc import Iterator, Sequence
+
+from heartbeat_tw._daemon.alerts.delivery import Webhook
+from heartbeat_tw._daemon.http import Request, Route
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._registry.interfaces import Front
+from heartbeat_tw._registry.supervisor import Supervisor
+from heartbeat_tw._wire.record import toJSON
+
+
+class Health:
+    def __init__(self, front: Front, supervisor: Supervisor, webhooks: Sequence[Webhook]) -> None:
+        self._front = front
+        self._supervisor = supervisor
+        self._webhooks = webhooks
+
+    def problems(self) -> list[str]:
+        problems = [self._front.problem, self._supervisor.problem]
+        return [each for each in problems + [hook.problem for hook in self._webhooks] if each]
+
+    def routes(self) -> Iterator[Route]:
+        for path, handler in ("/healthz", self._alive), ("/readyz", self._ready):
+            yield Route("GET", path, handler, None, public=True, anyHost=True)
+
+    def _alive(self, request: Request) -> None:
+        request.respond(b'{"status":"ok"}\n')
+
+    def _ready(self, request: Request) -> None:
+        front = self._front
+        if not front.ready:
+            raise Unavailable(f"not ready: {front.problem or 'the registry is being read'}")
+        problem = "; ".join(self.problems()) or None
+        status = {"status": "ready", "outOfDate": front.view.outOfDate, "problem": problem}
+        request.respondJSON(toJSON(status))

@@ -1,0 +1,121 @@
+"""Members, services, events, outages and maintenance, as any token may read them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from urllib.parse import quote, urlencode
+
+from heartbeat_tw._daemon import listing
+from heartbeat_tw._daemon.http import Refused, Request, Route, pathPrefix
+from heartbeat_tw._daemon.operations import Operations
+from heartbeat_tw._daemon.watch import EVENT_STREAM, KEEPALIVE, Watchers
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._wire.record import STATES, toJSON
+from heartbeat_tw._wire.values import BadInput, checkName, parseDuration, shown
+
+PAGE = 1000
+MAX_PAGE = 10_000
+
+_BEHIND = "this daemon has not reached that revision yet"
+
+
+class Reads:
+    def __init__(self, operations: Operations, watchers: Watchers) -> None:
+        self._operations = operations
+        self._watchers = watchers
+
+    def routes(self) -> Iterator[Route]:
+        paging = ("limit", "after")
+        yield Route("GET", "/v1/services", self._services, ("state",))
+        yield Route("GET", "/v1/services/{service}", self._members, ("state", *paging, "revision"))
+        yield Route("GET", "/v1/services/{service}/{id}", self._member, None)
+        yield Route("GET", "/v1/events", self._events, ("service", "revision", "keepalive"))
+        yield Route("GET", "/v1/history", self._history, ("service", "id", *paging))
+        yield Route("GET", "/v1/maintenance", self._maintenance)
+
+    def _services(self, request: Request) -> None:
+        request.stream(listing.services(self._operations.view(), _states(request)))
+
+    async def _members(self, request: Request, service: str) -> None:
+        states, limit, given = _states(request), _limit(request), request.parameters.get("revision")
+        if not await self._operations.reach(given):
+            raise Unavailable(_BEHIND)
+        view, path = self._operations.view(), f"/v1/services/{quote(service, safe='')}"
+        revision = given or view.log.revision(view.log.end)
+        page = listing.members(
+            view,
+            service,
+            states=states,
+            limit=limit,
+            after=request.parameters.get("after", ""),
+            revision=revision,
+            silentFor=self._operations.silentFor,
+            pageAfter=lambda id: _link(request, path, revision=revision, after=id),
+        )
+        request.stream(page)
+
+    def _member(self, request: Request, service: str, id: str) -> None:
+        if fields := request.fields():
+            raise BadInput(f"unknown parameter {shown(fields[0][0])}; a beat is a PUT or a POST")
+        member = self._operations.view().roster.get(service, id)
+        if member is None:
+            raise Refused(404, f"no member {shown(id)} in {shown(service)}; a beat is a PUT")
+        request.respondJSON(listing.memberText(member, self._operations.silentFor(member)))
+
+    async def _events(self, request: Request) -> None:
+        query = request.parameters
+        keepAlive = parseDuration("keepalive", query.get("keepalive", str(KEEPALIVE)), most=30)
+        service, resumed = _name(request, "service"), request.header(b"last-event-id")
+        revision = resumed.decode("latin-1") if resumed else query.get("revision")
+        try:
+            if not await self._operations.reach(revision) and self._operations.view().outOfDate:
+                raise Unavailable(_BEHIND)
+            self._operations.view()
+            self._watchers.serve(request, service, revision, keepAlive)
+        except Unavailable as error:
+            if not (resumed and request.header(b"accept") == b"text/event-stream"):
+                raise
+            # An EventSource gives up for good on any status but 200, and retries after an end.
+            request.respond(f": try again: {error}\n\n".encode(), EVENT_STREAM)
+
+    def _history(self, request: Request) -> None:
+        request.stream(self._outages(request))
+
+    def _outages(self, request: Request) -> Iterator[bytes]:
+        outages, cursor = self._operations.view().history.page(
+            _name(request, "service"),
+            _name(request, "id"),
+            request.parameters.get("after"),
+            _limit(request),
+        )
+        yield from listing.array("outages", (toJSON(outage._asdict()) for outage in outages))
+        yield listing.ending(next=cursor and _link(request, "/v1/history", after=cursor))
+
+    def _maintenance(self, request: Request) -> None:
+        texts = (
+            toJSON({"service": service, "id": id, **window._asdict()})
+            for service, id, window in list(self._operations.view().maintenance.values())
+        )
+        request.stream(chain(listing.array("maintenance", texts), [listing.ending()]))
+
+
+def _name(request: Request, what: str) -> str | None:
+    name = request.parameters.get(what)
+    return None if name is None else checkName(what, name)
+
+
+def _states(request: Request) -> Sequence[str]:
+    words = request.parameters.get("state", "").lower().replace(",", " ").split()
+    if unknown := set(words) - set(STATES):
+        raise BadInput(f"state must be up, stale or down, not {shown(unknown.pop())}")
+    return [state for state in STATES if state in words] or STATES
+
+
+def _limit(request: Request) -> int:
+    limit = request.parameters.get("limit", str(PAGE)).strip()
+    if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= MAX_PAGE):
+        raise BadInput(f"limit must be from 1 to {MAX_PAGE}, not {shown(limit)}")
+    return int(limit)
+
+
+def _link(request: Request, path: str, **parameters: str) -> str:
+    return f"{pathPrefix(request)}{path}?{urlencode({**request.parameters, **parameters})}"
