@@ -1,0 +1,299 @@
+"""Whichever daemons are asked, and whatever fails, the answers are those of a lone daemon."""
+
+import json
+from itertools import cycle, permutations
+
+from twisted.internet.defer import gatherResults
+
+from heartbeat_tw._registry.errors import Full, Unavailable
+from heartbeat_tw._registry.interfaces import Policy
+from heartbeat_tw._registry.requests import Beat, Leave
+from heartbeat_tw._wire.values import BadInput
+from tests.cluster.simulated import ZOOKEEPER, SimulatedCase
+from tests.simulation import world
+from tests.simulation.scenario import change
+
+
+class HealthyTests(SimulatedCase):
+    def test_olderProcessOutlivesNewer(self):
+        for n, (one, other) in enumerate(permutations(self.daemons, 2)):
+            older = self.announcer([one], f"m{n}", address="old:1", ttl=3)
+            newer = self.announcer([other], f"m{n}", address="new:1", ttl=3)
+            self.wait(n % 2 * 2)
+            self.world.result(newer.stopService())
+            self.wait(4)
+            self.assertTrue(older.registered)
+            self.assertStates(**{f"m{n}": "up"})
+            self.assertEqual(other.get(f"m{n}").record.address, "old:1")
+        self.assertNeverDown()
+
+    def test_plainBeatKeepsChangeMadeElsewhere(self):
+        for n, (one, other) in enumerate(permutations(self.daemons, 2)):
+            changing = one.ask(Beat("web", "m", change(v=str(n))))
+            self.world.result(changing.addCallback(lambda _, d=other: d.ask(Beat("web", "m", change()))))
+            self.assertEqual(json.loads(other.get("m").record.meta), {"v": str(n)})
+
+    def test_changeOfConnectedMemberLasts(self):
+        self.announcer([self.b], "m", ttl=2)
+        self.beat(self.c, "m", zone="x")
+        self.wait(5)
+        self.a.process.kill()  # The Announcer's own record is told to the next leader.
+        self.wait(12)
+        self.assertEqual(json.loads(self.b.get("m").record.meta), {"zone": "x"})
+        self.assertEqual(self.b.history("m"), ["up", "up"])
+
+    def test_shorterTTLAtAnotherDaemon(self):
+        self.beat(self.b, "m", ttl="1h")
+        self.beat(self.c, "m", ttl=2)
+        self.wait(1.9)
+        self.assertStates(m="up")
+        self.wait(1)
+        self.assertStates(m="down")
+        self.assertEqual(self.receiver.states("m"), ["down"])
+
+    def test_beatsSpreadOverDaemonsWriteNothing(self):
+        self.beat(self.a, "m", ttl=1, address="h:1")
+        self.announcer([self.b], "connected", ttl=1)
+        writes = self.zookeeper.writes
+        for _ in range(50):
+            self.beat(self.world.random.choice(self.daemons), "m", ttl=1, address="h:1")
+            self.wait(0.7)
+        self.assertEqual(self.zookeeper.writes, writes)
+        self.assertNeverDown()
+
+    def test_shortestTTLAtFollower(self):
+        self.announcer([self.b], "m", ttl=0.1)
+        self.wait(5)
+        self.assertEqual(self.a.history("m"), ["up"])
+
+    def test_closeIsStaleAtOnce(self):
+        self.announcer([self.b], "m").process.kill()
+        self.wait(0.1)
+        self.assertStates(m="stale")
+
+    def test_leaveElsewhereEndsTheConnection(self):
+        self.announcer([self.b], "m", ttl=3)
+        self.ask(self.c, Leave("web", "m"))
+        self.wait(2)
+        self.assertEqual(self.a.history("m"), ["up", "left", "up"])
+
+    def test_refusalsKeepTheirKind(self):
+        self.beat(self.b, "m", ttl=5)
+        with self.assertRaisesRegex(BadInput, "must be shorter than ttl"):
+            self.beat(self.b, "m", stale=9)
+
+    def test_directoryBehindRoundRobin(self):
+        daemons, balancer = cycle(self.daemons), self.world.process()
+        connections = []
+
+        class Balancer:
+            def buildProtocol(self, address):
+                connections.append(daemon := next(daemons))
+                return daemon.process.ports[world.HTTP].buildProtocol(address)
+
+        balancer.ports[80] = Balancer()
+        directory = self.world.directory([f"http://{balancer.ip}"])
+        for n in range(6):
+            self.beat(self.b, f"m{n}", ttl="1h")
+            self.wait(5)
+            self.assertEqual((len(directory.members()), directory.outOfDate), (n + 1, False))
+            for pipe in list(balancer.pipes):
+                pipe.abortConnection()
+        self.assertLessEqual(len(connections), 8)
+
+
+class FaultTests(SimulatedCase):
+    def test_leaveOutlastsBeatAtDaemonWithoutZooKeeper(self):
+        self.beat(self.a, "m", ttl=3)
+        self.cut(self.c, ZOOKEEPER)
+        self.wait(2)
+        self.beat(self.c, "m", ttl=3)
+        self.ask(self.a, Leave("web", "m"))
+        self.wait(15)
+        self.network.mend()
+        self.wait(15)
+        self.assertEqual(self.c.history("m"), ["up", "left"])
+        self.assertNeverDown()
+
+    def test_whileZooKeeperIsAway(self):
+        announcers = [self.announcer([d], f"m{n}", ttl=2) for n, d in enumerate(self.daemons)]
+        for id in ("http", "dead", "leaving"):
+            self.beat(self.b, id, ttl=2 if id != "leaving" else 50)
+        self.zookeeper.stop()
+        for daemon in self.daemons * 10:
+            self.beat(daemon, "http", ttl=2)
+            for request in Leave("web", "leaving"), Beat("web", "new", change()):
+                self.assertRaises(Unavailable, self.ask, daemon, request)
+            self.wait(0.7)
+        self.assertStates(m0="up", m1="up", m2="up", http="up", dead="up", leaving="up")
+        for daemon, announcer in zip(self.daemons, announcers, strict=True):
+            self.assertTrue(daemon.front.ready and daemon.view.outOfDate and announcer.registered)
+            self.assertEqual(daemon.front.problem, "ZooKeeper is not answering")
+        self.zookeeper.start()
+        for daemon in self.daemons * 5:
+            self.beat(daemon, "http", ttl=2)
+            self.wait(0.7)
+        self.assertStates(m0="up", m1="up", m2="up", http="up", dead="down")
+        self.assertEqual([(d.front.problem, d.view.outOfDate) for d in self.daemons], [(None, False)] * 3)
+
+    def test_leaderDiesWhileZooKeeperIsAway(self):
+        announcer = self.announcer(self.daemons, "m", ttl=3)
+        self.beat(self.b, "http", ttl=3)
+        self.zookeeper.stop()
+        self.wait(1)
+        self.a.process.kill()
+        for _ in range(20):
+            self.wait(1)
+            self.beat(self.c, "http", ttl=3)
+        self.assertFalse(self.accepts(self.c, "http", ttl=4))
+        self.assertTrue(announcer.registered and self.b.front.ready)
+        self.zookeeper.start()
+        for _ in range(20):
+            self.wait(1)
+            self.beat(self.c, "http", ttl=3)
+        self.assertEqual((self.b.history("m"), self.b.history("http")), (["up"], ["up"]))
+
+    def test_briefLossOfPacketsWithoutZooKeeper(self):
+        announcer = self.announcer([self.c], "m", ttl=1)
+        self.beat(self.c, "http", ttl=50)
+        self.cut(self.c, ZOOKEEPER)
+        self.wait(15)
+        self.beat(self.c, "http", ttl=1.5)
+        self.cut(self.c, self.a, self.b)
+        self.network.later(3, self.network.mend)
+        self.network.later(3, self.cut, self.c, ZOOKEEPER)
+        for _ in range(30):
+            self.c.ask(Beat("web", "http", change())).addErrback(lambda f: f.trap(Unavailable))
+            self.wait(0.5)
+            self.assertTrue(announcer.registered)
+        self.assertEqual((self.a.history("m"), self.a.history("http")), (["up"], ["up", "up"]))
+
+    def test_othersRestartInTurnWithoutZooKeeper(self):
+        self.announcer([self.c], "m", ttl=2)
+        self.cut(self.c, ZOOKEEPER)
+        self.wait(15)
+        for daemon in self.a, self.b, self.a, self.b:
+            self.restart(daemon)
+            self.wait(3)
+        self.a.stop()
+        self.b.stop()
+        self.wait(3)
+        self.b.start()
+        self.wait(20)
+        self.beat(self.c, "new")
+        self.assertStates(m="up", new="up")
+        self.assertNeverDown()
+        self.assertEqual((self.c.front.ready, self.c.view.outOfDate), (True, False))
+
+    def test_cutOffDaemonTurnsClientsAway(self):
+        for cut, others in [
+            (self.c, [self.a]),
+            (self.b, [self.a, self.c, ZOOKEEPER]),
+            (self.a, [self.b, self.c, ZOOKEEPER]),
+        ]:
+            rest = [daemon for daemon in self.daemons if daemon is not cut]
+            announcer = self.announcer([cut, *rest], cut.ip, ttl=2)
+            self.cut(cut, *others)
+            self.wait(20)
+            self.assertFalse(cut.front.ready or self.accepts(cut, cut.ip, ttl=2))
+            self.assertTrue(cut.front.problem and cut.view.ready and cut.view.outOfDate)
+            self.assertIn(announcer.daemon, [daemon.endpoint for daemon in rest])
+            self.network.mend()
+            self.world.until(lambda cut=cut: cut.front.ready, 4)
+            self.assertEqual(cut.history(cut.ip), ["up"])
+
+    def test_restartAfterDuplicateCrashed(self):
+        self.announcer(self.daemons, "m", address="live:1", ttl=3)
+        duplicate = self.announcer([self.b], "m", address="crashed:1", ttl=3)
+        self.wait(2)
+        duplicate.process.kill()
+        self.wait(5)
+        self.restart(self.a)
+        self.wait(15)
+        self.assertStates(m="up")
+        self.assertEqual(self.a.get("m").record.address, "live:1")
+        self.assertNeverDown()
+
+    def test_manyAlertsOutlastRestarts(self):
+        self.c.process.kill()
+        self.receiver.failing = True
+        beats = [self.a.ask(Beat("web", f"m{n}", change(ttl=1))) for n in range(12_000)]
+        self.world.result(gatherResults(beats))
+        self.world.until(lambda: self.a.view.outbox.last == 12_000, 30, 0.5)
+        self.zookeeper.stop()
+        self.a.process.kill()
+        self.wait(3)
+        self.zookeeper.start()
+        self.receiver.failing = False
+        self.world.until(lambda: not self.b.view.outbox.backlog("hook"), 60, 0.5)
+        self.assertEqual(len({alert["id"] for alert in self.receiver.alerts.values()}), 12_000)
+        self.assertEqual(self.receiver.dropped, 0)
+
+    def test_zooKeeperThatKeepsRestarting(self):
+        self.announcer([self.b], "alive", ttl=30)
+        self.beat(self.b, "dead", ttl=30)
+        for _ in range(2):
+            self.wait(19)
+            self.zookeeper.stop()
+            self.wait(4)
+            self.zookeeper.start()
+        self.assertStates(alive="up", dead="down")
+
+    def test_followerThatKeepsStalling(self):
+        self.announcer([self.b], "alive", ttl=2)
+        self.beat(self.a, "dead", ttl=2)
+        for _ in range(12):
+            self.b.process.freeze()
+            self.wait(1.5)
+            self.b.process.thaw()
+            self.wait(1)
+        self.assertEqual(self.receiver.states("alive") + self.receiver.states("dead"), ["down"])
+        self.assertStates(alive="up", dead="down")
+
+    def test_stoppedDuringOutageLosesNothing(self):
+        self.beat(self.b, "before", ttl="1h")
+        self.zookeeper.stop()
+        self.assertFalse(self.accepts(self.b, "during", ttl="1h"))
+        for daemon in self.daemons:
+            daemon.stop()
+        self.wait(3)
+        self.b.start()
+        self.wait(10)
+        self.assertFalse(self.b.front.ready or self.b.view.ready)
+        self.zookeeper.start()
+        self.world.until(lambda: self.b.front.ready, 4)
+        self.assertStates(before="up")
+
+    def test_beatHeldUpInFrozenFollowerDoesNotUndoLeave(self):
+        self.beat(self.a, "m", ttl=2)
+        self.b.process.freeze()
+        late = self.b.ask(Beat("web", "m", change(ttl=2)))
+        self.wait(1.2)
+        self.ask(self.c, Leave("web", "m"))
+        self.b.process.thaw()
+        self.assertRaises(Unavailable, self.world.result, late)
+        self.assertStates(m=None)
+
+    def test_beatHeldUpInLinkDoesNotUndoLeave(self):
+        self.beat(self.a, "m", ttl=2)
+        self.cut(self.b, self.a)
+        late = self.b.ask(Beat("web", "m", change(ttl=2)))
+        self.wait(1.2)
+        self.ask(self.c, Leave("web", "m"))
+        self.network.mend()
+        self.assertRaises(Unavailable, self.world.result, late)
+        self.assertStates(m=None)
+
+
+class FullTests(SimulatedCase):
+    started = False
+
+    def test_failoverOfFullCluster(self):
+        self.patch(world, "Policy", lambda **fields: Policy(maxMembers=3, **fields))
+        self.world.start()
+        announcers = [self.announcer(self.daemons, f"m{n}", ttl=2) for n in range(3)]
+        self.assertRaises(Full, self.beat, self.b, "another")
+        self.a.process.kill()
+        self.wait(15)
+        self.assertTrue(all(announcer.registered for announcer in announcers))
+        self.assertNeverDown()

@@ -1,0 +1,95 @@
+"""format-1.json has the znodes that release 0.1.0 wrote, and what its daemons listed."""
+
+import json
+from pathlib import Path
+
+from heartbeat_tw._cluster.coordinator import Create, Delete, Replace
+from tests.cluster.simulated import SimulatedCase
+
+OLD = json.loads(Path(__file__).with_name("format-1.json").read_text("utf-8"))
+RUNNING = [path for path in OLD["znodes"] if path.startswith("daemons/")]
+FIELDS = ("service", "id", "state", "address", "meta", "ttl", "stale")
+
+
+def oldZnodes():
+    """In the order in which to make them."""
+    znodes = {f"shards/{n:03}": "" for n in range(512)} | OLD["znodes"]
+    return [(path, znodes[path].encode()) for path in sorted(znodes)]
+
+
+def described(members):
+    return {(m["service"], m["id"]): [m[field] for field in FIELDS] for m in members}
+
+
+LISTED = described(member for service in OLD["listed"].values() for member in service)
+
+
+class MigrationTests(SimulatedCase):
+    started = False
+
+    def setUp(self):
+        super().setUp()
+        self.network.now = OLD["written"] + 1
+        [self.receiver.key] = json.loads(OLD["znodes"]["alerts"])
+        self.zookeeper.transact([Create(*znode) for znode in oldZnodes()])
+
+    def stopOlder(self):
+        self.zookeeper.transact([Delete(path) for path in RUNNING])
+
+    def assertWhole(self, daemon):
+        self.world.until(lambda: daemon.front.ready, 15)
+        self.wait(2)
+        services = daemon.view.roster.services.values()
+        members = [json.loads(f"{{{m.fields()}}}") for s in services for m in s.members.values()]
+        self.assertEqual(described(members), LISTED)
+        self.assertAlmostEqual(daemon.view.lastHeard(daemon.get("nightly", "cron")), 1798951876.17)
+        waiting = [json.loads(text) for path, text in OLD["znodes"].items() if "/a-" in path]
+        self.assertEqual(list(self.receiver.alerts.values()), waiting)
+        left = [path for path in self.zookeeper.znodes if path.startswith(("shards/", "alerts", "dae"))]
+        self.assertEqual(left, [])
+
+    def test_threeAtOnce(self):
+        self.stopOlder()
+        for daemon in self.daemons:
+            daemon.start()
+        for daemon in self.daemons:
+            self.assertWhole(daemon)
+        self.beat(self.b, "told", ttl=50)
+        self.wait(2)
+        self.assertEqual(self.receiver.states("told"), ["up"])
+
+    def test_killedAfterEachWrite(self):
+        def kill(operations, client):
+            if not any(op.path.startswith("running/") for op in operations):
+                client.process.kill()
+
+        self.stopOlder()
+        self.zookeeper.observers.append(kill)
+        kills = 0
+        while self.zookeeper.children("shards"):
+            self.a.start()
+            self.world.until(lambda: not self.a.process.alive, 5)
+            kills += 1
+            if kills == 2:  # Each run writes a snapshot of its own before it makes that the journal's.
+                self.zookeeper.observers[:] = [
+                    lambda ops, client: ops[0].path.startswith("snapshots/") or kill(ops, client)
+                ]
+        self.zookeeper.observers.clear()
+        self.assertGreater(kills, 6)
+        self.assertWhole(self.a.start())
+
+    def test_refusedBesideOlderRelease(self):
+        before = dict(self.zookeeper.znodes)
+        self.a.start()
+        self.wait(10)
+        self.assertIn("2 of the older release's daemons still use", self.a.front.problem)
+        self.assertEqual((self.a.front.ready, self.zookeeper.znodes), (False, before))
+        self.stopOlder()
+        self.assertWhole(self.a)
+
+    def test_newerFormatAndOtherPrograms(self):
+        self.a.start()
+        for data, problem in (b'{"format":3}', "are in format 3"), (b"x", "another program"):
+            self.zookeeper.transact([Replace("shards", data)])
+            self.wait(2)
+            self.assertIn(problem, self.a.front.problem)
