@@ -21,7 +21,7 @@ from heartbeat_tw._registry.core import Core, isPlain
 from heartbeat_tw._registry.entries import MemberEntry
 from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.interfaces import DaemonStatus, Policy
-from heartbeat_tw._registry.requests import Beat, Request
+from heartbeat_tw._registry.requests import Beat, Delivered, Request
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._registry.view import View
@@ -129,6 +129,8 @@ class ClusterRegistry:
         return [DaemonStatus(u, bool(leader and leader.url == u), u == own) for u in sorted(urls)]
 
     def submit(self, request: Request, session: Session | None = None) -> Commit | None:
+        if type(request) is Delivered and self._roles.term:  # It is no client's, and cannot fail.
+            return self._roles.term.core.submit(request)
         now = self._timer.monotonic()
         if not self.ready:
             raise Unavailable(self.problem or "the daemon is starting or stopping")

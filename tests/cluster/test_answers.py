@@ -30,7 +30,9 @@ class HealthyTests(SimulatedCase):
     def test_plainBeatKeepsChangeMadeElsewhere(self):
         for n, (one, other) in enumerate(permutations(self.daemons, 2)):
             changing = one.ask(Beat("web", "m", change(v=str(n))))
-            self.world.result(changing.addCallback(lambda _, d=other: d.ask(Beat("web", "m", change()))))
+            self.world.result(
+                changing.addCallback(lambda _, d=other: d.ask(Beat("web", "m", change())))
+            )
             self.assertEqual(json.loads(other.get("m").record.meta), {"v": str(n)})
 
     def test_changeOfConnectedMemberLasts(self):
@@ -134,7 +136,9 @@ class FaultTests(SimulatedCase):
             self.beat(daemon, "http", ttl=2)
             self.wait(0.7)
         self.assertStates(m0="up", m1="up", m2="up", http="up", dead="down")
-        self.assertEqual([(d.front.problem, d.view.outOfDate) for d in self.daemons], [(None, False)] * 3)
+        self.assertEqual(
+            [(d.front.problem, d.view.outOfDate) for d in self.daemons], [(None, False)] * 3
+        )
 
     def test_leaderDiesWhileZooKeeperIsAway(self):
         announcer = self.announcer(self.daemons, "m", ttl=3)

@@ -135,7 +135,9 @@ class JournalTests(SimulatedCase):
 
     def assertSame(self, one, other):
         self.assertEqual(one.view.entries(), other.view.entries())
-        self.assertEqual(one.view.log.revision(one.view.log.end), other.view.log.revision(other.view.log.end))
+        self.assertEqual(
+            one.view.log.revision(one.view.log.end), other.view.log.revision(other.view.log.end)
+        )
 
     def test_compaction(self):
         self.fill(900)

@@ -45,7 +45,9 @@ class MigrationTests(SimulatedCase):
         self.assertAlmostEqual(daemon.view.lastHeard(daemon.get("nightly", "cron")), 1798951876.17)
         waiting = [json.loads(text) for path, text in OLD["znodes"].items() if "/a-" in path]
         self.assertEqual(list(self.receiver.alerts.values()), waiting)
-        left = [path for path in self.zookeeper.znodes if path.startswith(("shards/", "alerts", "dae"))]
+        left = [
+            path for path in self.zookeeper.znodes if path.startswith(("shards/", "alerts", "dae"))
+        ]
         self.assertEqual(left, [])
 
     def test_threeAtOnce(self):
@@ -70,7 +72,9 @@ class MigrationTests(SimulatedCase):
             self.a.start()
             self.world.until(lambda: not self.a.process.alive, 5)
             kills += 1
-            if kills == 2:  # Each run writes a snapshot of its own before it makes that the journal's.
+            if (
+                kills == 2
+            ):  # Each run writes a snapshot of its own before it makes that the journal's.
                 self.zookeeper.observers[:] = [
                     lambda ops, client: ops[0].path.startswith("snapshots/") or kill(ops, client)
                 ]

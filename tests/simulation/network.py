@@ -11,6 +11,7 @@ from zope.interface import implementer
 
 from heartbeat_tw import HashedWheelTimer
 
+_halfCloses = interfaces.IHalfCloseableProtocol.providedBy
 EPOCH = 1_800_000_000  # 2027-01-15 08:00 UTC
 
 
@@ -215,9 +216,7 @@ class Pipe:
             elif not isinstance(item, Exception):
                 self.protocol = item.buildProtocol(self.getPeer())
                 self.protocol.makeConnection(self)
-            elif isinstance(item, error.ConnectionDone) and hasattr(
-                self.protocol, "readConnectionLost"
-            ):
+            elif isinstance(item, error.ConnectionDone) and _halfCloses(self.protocol):
                 self.protocol.readConnectionLost()
             else:
                 self.disconnecting = True

@@ -110,7 +110,9 @@ class Scenario:
         if not self.calm:
             for _ in range(self.random.choice([1, 1, 2, 3])):
                 self.act(self.misbehave())
-        world.until(lambda: world.failures or all(a.called and not a.paused for a in self.actors), 120, 0.2)
+        world.until(
+            lambda: world.failures or all(a.called and not a.paused for a in self.actors), 120, 0.2
+        )
         self.note("calm")
         if not world.failures:
             self.settle()
@@ -371,7 +373,7 @@ class Scenario:
         for key in ours.keys() | theirs.keys():
             yield from self.differencesOf(key, ours.get(key), theirs.get(key))
         if first.view.outbox.backlog(Receiver.key) or oracle.view.outbox.backlog(Receiver.key):
-            yield "alerts are waiting",
+            yield ("alerts are waiting",)
         if len(world.receiver.alerts) != first.view.outbox.last:
             yield "only", len(world.receiver.alerts), "alerts came, of", first.view.outbox.last
         listed = {m.id: (m.state, m.address) for m in self.directory.members("up", "stale", "down")}
@@ -383,11 +385,17 @@ class Scenario:
         service, id = key
         if service == "web" and not self.running[id]:
             if theirs and theirs.state != "down":
-                yield key, "is yet to die",
+                yield (
+                    key,
+                    "is yet to die",
+                )
             if id in self.unsure and not self.calm:
                 theirs = ours if ours is None or ours.state == "down" else None
         if theirs and theirs.job and theirs.job.started and theirs.state != "down":
-            yield key, "is yet to hang",
+            yield (
+                key,
+                "is yet to hang",
+            )
         if visible(ours) != visible(theirs):
             yield key, "is", ours, "and in the oracle", theirs
         if not all(announcer.registered for announcer, _, _ in self.running.get(id, ())):
@@ -445,7 +453,10 @@ def run(seed, length=10):
     # So small a journal would otherwise never be compacted.
     compacting = patch.multiple(ZooKeeperJournal, compactAfter=30_000, kept=3)
     try:
-        with compacting, simulated(seed, size=3 + (seed % 10 == 9), session=[4, 10][seed % 4 == 0]) as world:
+        with (
+            compacting,
+            simulated(seed, size=3 + (seed % 10 == 9), session=[4, 10][seed % 4 == 0]) as world,
+        ):
             scenario = Scenario(world, length)
             scenario.run()
     except Exception as error:

@@ -68,10 +68,12 @@ class Daemon:
         self.front = front = self._front(process, supervisor, Policy(hooks=(self.receiver.key,)))
         self.view = front.view
         self._hook = Webhook(1, self.receiver, front, timer, supervisor)
-        ports = Ports(front, Access(Tokens([self.token])), timer, supervisor)
+        ports = Ports(front, timer, supervisor, Access(Tokens([self.token])))
+        if isinstance(front, ClusterRegistry):
+            ports.serveLinks(front.acceptLink)
+            for observer in self.world.started:
+                observer(self)
         process.ports.update({LINES: ports.lines, HTTP: ports.http})
-        for observer in self.world.started:
-            observer(self)
         front.start()
         self._hook.start()
         return self
