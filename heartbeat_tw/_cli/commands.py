@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from heartbeat_tw._cli.child import WrappedCommand, exitLike, onSignals
-from heartbeat_tw._cli.settings import DEFAULT_URL, UNHEALTHY, BadSetting, Settings
+from heartbeat_tw._cli.settings import DEFAULT_URL, UNHEALTHY, BadSetting, CommandFailed, Settings
 from heartbeat_tw._wire.record import DEFAULT_TTL, STATES, parseChange
 from heartbeat_tw._wire.values import BadInput, checkName, parseDuration
 
@@ -169,6 +169,7 @@ def watch(settings: Settings, service: str | None, command: str | None) -> None:
     from heartbeat_tw._cli import watching
 
     _perform(settings, watching.watch, service, command)
+    exitLike(CommandFailed.exit_code)
 
 
 @_command

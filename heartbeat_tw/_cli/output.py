@@ -102,10 +102,7 @@ def notesOn(member: Mapping[str, Any]) -> str:
     if (window := member.get("maintenance")) is not None:
         notes.append(describeMaintenance(window))
     if (reason := member.get("reason")) == "failed" and member.get("lastFailure"):
-        failure = member["lastFailure"]
-        notes.append(
-            f"failed: {failure['reason'] or 'exit status {exitStatus}'.format_map(failure)}"
-        )
+        notes.append(f"failed: {member['lastFailure']['reason']}")
     elif reason and reason != "maintenance":
         notes.append(reason)
     if member.get("started"):

@@ -19,7 +19,7 @@ from heartbeat_tw._cli.settings import CommandFailed
 from heartbeat_tw._wire.snapshot import SnapshotChecker
 from heartbeat_tw.client._api import APIClient, pathOf
 
-_STORING = 600  # seconds for which a daemon that has read a snapshot may be silent
+_STORING = 3600  # seconds for which a daemon that has read a snapshot may be silent
 
 
 async def backup(daemons: Daemons, name: str) -> None:
@@ -106,7 +106,10 @@ async def restore(daemons: Daemons, name: str) -> None:
             shutil.copyfileobj(source, file)
         with output.progress("sent", file.seek(0, os.SEEK_END)) as update:
             answer = await daemons.ask(upload)
-    output.sayOutcome(daemons.settings.json, answer, f"restored {answer['members']:,} members")
+    sentence = f"restored {answer['added']:,} members"
+    if kept := answer["members"] - answer["added"]:
+        sentence += f"; {kept:,} more were already listed, and stay as they are"
+    output.sayOutcome(daemons.settings.json, answer, sentence)
 
 
 class _Reading:

@@ -11,12 +11,11 @@ from twisted.python.failure import Failure
 
 from heartbeat_tw._cli import output
 from heartbeat_tw._cli.daemons import Daemons
-from heartbeat_tw._cli.settings import CommandFailed
 from heartbeat_tw._cli.shell import runShell
 from heartbeat_tw._scheduling import Later, backoff
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import STATES
-from heartbeat_tw.client import Member, Refused
+from heartbeat_tw.client import Member, NotRunning, Refused
 from heartbeat_tw.client._listwatch import ListWatch
 from heartbeat_tw.client._members import MemberTable, memberFrom
 
@@ -28,7 +27,7 @@ Tables = Mapping[str, MemberTable]
 
 
 async def watch(daemons: Daemons, service: str | None, command: str | None) -> None:
-    """Ends only with an error."""
+    """Returns only if every daemon refuses it, which has then been logged."""
     tables: dict[str, MemberTable] = defaultdict(MemberTable)
     failed: Deferred[None] = Deferred()
     asJSON = daemons.settings.json
@@ -72,9 +71,11 @@ async def watch(daemons: Daemons, service: str | None, command: str | None) -> N
     listWatch.start()
     try:
         await listWatch.whenReady()
-    except Refused as error:
-        raise CommandFailed(str(error)) from None
-    await failed
+        await failed
+    except Refused:
+        return
+    finally:
+        await listWatch.stop(NotRunning())
 
 
 def _show(member: dict[str, Any], asJSON: bool) -> None:

@@ -64,6 +64,7 @@ class ListWatch(Generic[T]):
         self._failover = Failover(name, daemons, timer.monotonic, timeout / 6)
         self._running = False
         self._revision: str | None = None
+        self._wasReset = False  # some daemon could not resume from the revision
         self._source: _Attempt | None = None
         self._sourceOutOfDate = False
         self._candidate: _Attempt | None = None
@@ -107,6 +108,7 @@ class ListWatch(Generic[T]):
         if not (self._running and self.outOfDate):
             self._searching.cancel()
             candidate, self._candidate, self._candidates = self._candidate, None, 0
+            self._wasReset = False
             if candidate is not None:
                 candidate.api.close()
         elif self._candidate is None:
@@ -114,11 +116,12 @@ class ListWatch(Generic[T]):
             if self._source is not None:  # every daemon may be out of date, and for long
                 self._candidates += 1
                 delay = max(delay, backoff(self._candidates, self._timeout))
-            self._searching.set(delay, self._begin, daemon, False)
+            self._searching.set(delay, self._begin, daemon)
 
-    def _begin(self, daemon: KnownDaemon, relist: bool) -> None:
+    def _begin(self, daemon: KnownDaemon) -> None:
         self._candidate = _Attempt(daemon, APIClient(daemon.target, self._timer, self._timeout))
-        Deferred.fromCoroutine(self._run(self._candidate, None if relist else self._revision))
+        revision = None if self._wasReset else self._revision
+        Deferred.fromCoroutine(self._run(self._candidate, revision))
 
     async def _run(self, attempt: _Attempt, revision: str | None) -> None:
         daemon, api = attempt
@@ -185,14 +188,13 @@ class ListWatch(Generic[T]):
         self._search()
 
     def _ended(self, attempt: _Attempt, error: Exception) -> None:
+        if attempt is not self._source and attempt is not self._candidate:
+            return
+        self._wasReset |= isinstance(error, _Reset)
         if attempt is self._source:
             self._source = None
-            if isinstance(error, _Reset):
-                self._revision = None
-        elif attempt is not self._candidate:
-            return
         elif isinstance(error, _Reset):
-            return self._begin(attempt.daemon, relist=True)
+            return self._begin(attempt.daemon)
         else:
             self._candidate = None
         self._failover.failed(attempt.daemon, error)

@@ -1,12 +1,12 @@
 """The how-tos' own commands, run by a shell, with the test's paths and ports put in."""
 
+import contextlib
 import os
 import re
 import shlex
 import signal
 import sys
 from collections import Counter
-from contextlib import suppress
 
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred
@@ -56,7 +56,7 @@ class RecipeTests(CommandCase):
         child = Child(self, "sh", "-ec", script, **options)
 
         def killItsGroup():
-            with suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.process.pid, signal.SIGKILL)
 
         self.addCleanup(killItsGroup)

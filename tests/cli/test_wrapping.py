@@ -123,7 +123,7 @@ class AnnounceTests(CommandCase):
             go = self.directory / f"go{status}"
             script = f"until [ -e {go} ]; do sleep 0.05; done; exit {status}"
             old = self.ctl("announce", "web", "w", "--address", "old:1", "--", "sh", "-c", script)
-            await self.becomes("web", "w", bool)
+            await self.becomes("web", "w", lambda member: member["address"] == "old:1")
             self.daemon.beat("w", address="new:1")
             go.touch()
             await old

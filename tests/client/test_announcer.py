@@ -112,14 +112,13 @@ class MemberTests(AnnouncerCase):
         self.assertEqual(self.a.history("w"), ["up", "stale", "left"])
 
     def test_leavesThroughAnotherDaemonIfItsOwnIsFrozen(self):
-        announcer = self.announce(self.a, self.b)
-        self.b.beat("w")
+        announcer = self.announce(self.a, self.a.twin())
         self.network.run(1)
         self.a.freeze()
         stopped = announcer.stopService()
         self.network.run(1.5)
         self.successResultOf(stopped)
-        self.assertEqual(self.b.states(), {})
+        self.assertEqual(self.a.states(), {})
 
     def test_stopDoesNotWaitOnAFrozenDaemon(self):
         announcer = self.announce(self.a)
