@@ -27,6 +27,9 @@ class _Transport(StringTransport):
         if not self._connection.frozen:
             self._connection.clock.callLater(0, self._connection.disconnect)
 
+    def unregisterProducer(self) -> None:
+        self.producer = self.streaming = None  # a socket does not mind if there is none
+
     def abortConnection(self) -> None:
         self.disconnecting = self.disconnected = True
         self._connection.clock.callLater(0, self._connection.disconnect, ConnectionAborted())

@@ -4,7 +4,7 @@ from heartbeat_tw._connection.silences cimport Silences
 from heartbeat_tw._connection.stats cimport Counters
 
 cdef double inf, SHORTEST
-cdef object READER, WRITER, ALL, CONNECTING, OPEN, CLOSING, ENDED, _monotonic
+cdef object READER, WRITER, ALL, NEW, CONNECTING, OPEN, CLOSING, ENDED, _monotonic
 cdef dict _ended, summaries
 cdef Counters COUNTERS
 
@@ -14,6 +14,8 @@ cdef class IdleMonitor(Silences):
     cdef bint _looking, _explained
     cdef object _call, _closer, _event, _reason
 
+    cdef _connect(self, protocol, transport, makeConnection)
+    cdef _detach(self)
     cdef _attach(self)
     cdef _start(self)
     cdef _opened(self, double now)
@@ -26,8 +28,6 @@ cdef class IdleMonitor(Silences):
     cdef IdleMonitor _remains(self)
     cdef _look(self)
     cdef _reschedule(self)
-    @cython.locals(delay=double)
-    cdef _schedule(self, double now)
     cdef double _nextLook(self, double now)
     cdef _pingIfDue(self, double now)
     cdef _cancel(self)
@@ -44,3 +44,7 @@ cdef class IdleMonitor(Silences):
     cdef _superviseClose(self)
     cdef _lookAtClose(self)
     cdef double _patience(self)
+
+
+@cython.locals(monitor=IdleMonitor)
+cpdef watch(protocol, transport, makeConnection, kind)

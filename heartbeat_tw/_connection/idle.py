@@ -21,7 +21,16 @@ from heartbeat_tw._connection import rules
 from heartbeat_tw._connection.closing import Closer, explainLoss
 from heartbeat_tw._connection.droplog import finishEarly, log, logDrop, summaries
 from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent, IdleState, IdleTimeout
-from heartbeat_tw._connection.rules import ALL, CLOSING, CONNECTING, ENDED, OPEN, READER, WRITER
+from heartbeat_tw._connection.rules import (
+    ALL,
+    CLOSING,
+    CONNECTING,
+    ENDED,
+    NEW,
+    OPEN,
+    READER,
+    WRITER,
+)
 from heartbeat_tw._connection.settings import SHORTEST
 from heartbeat_tw._connection.silences import Silences
 from heartbeat_tw._connection.stats import COUNTERS
@@ -57,8 +66,9 @@ class IdleMonitor(Silences):
 
     # From the start to the end
 
-    def connect(self, protocol: Any, transport: Any, makeConnection: Callable[..., object]) -> None:
-        """Call `makeConnection(transport)`, and watch the connection that it makes."""
+    def _connect(
+        self, protocol: Any, transport: Any, makeConnection: Callable[..., object]
+    ) -> None:
         self.phase = CONNECTING
         COUNTERS.watched += 1
         # Tap first and start afterwards: connectionMade may pause, close or change the settings.
@@ -71,13 +81,9 @@ class IdleMonitor(Silences):
                 try:
                     self._start()
                 except Exception:
-                    self.detach()
+                    self._detach()
                     transport.loseConnection()  # rather than keep a connection that nothing watches
                     raise
-
-    def isConnecting(self) -> bool:
-        """Whether `connect` has yet to return."""
-        return self.phase is CONNECTING or (self.phase is CLOSING and self._clock is float)
 
     def _attach(self) -> None:
         """The protocol is about to be connected."""
@@ -102,7 +108,11 @@ class IdleMonitor(Silences):
             self._opened(now)
 
     def _opened(self, now: float) -> None:
-        self._schedule(now)
+        delay = self._readerTime if self._readerTime < self._writerTime else self._writerTime
+        if self._allTime < delay:
+            delay = self._allTime
+        if delay < inf:
+            self._call = self.timer.callLater(delay, self)
 
     def _readSettings(self) -> None:
         """Take the settings as they now are, or raise and keep those from before."""
@@ -126,33 +136,30 @@ class IdleMonitor(Silences):
         except Exception:
             log.failure("a setting of {kind} is ignored", kind=type(self.protocol).__name__)
 
-    def detach(self) -> None:
-        """Stop watching."""
-        if self.phase is not ENDED:
-            self._end()
-            self._untap()
+    def _detach(self) -> None:
+        self._end()
+        self._untap()
 
     def _end(self) -> None:
         if self.phase is ENDED:
             return
-        if self.phase is OPEN:
+        if self._explained and self.phase is OPEN:
             self._reason = self._standingVerdict()
         self.phase = ENDED
         COUNTERS.watched -= 1
         self._cancel()
         # This monitor refers to the protocol, so the protocol has to let go of it.
-        self.protocol._heartbeatMonitor = self._remains()
+        remains = _ended.get(type(self)) if self._reason is None else None
+        self.protocol._heartbeatMonitor = remains or self._remains()
         if summaries and self._clock is not float:
             finishEarly(self.timer)
 
     def _remains(self) -> "IdleMonitor":
         """A monitor that has ended for the same reason, and refers to nothing else."""
-        monitor = _ended.get(type(self)) if self._reason is None else None
-        if monitor is None:
-            monitor = type(self)()
-            monitor.phase, monitor._reason = ENDED, self._reason
-            if self._reason is None:
-                _ended[type(self)] = monitor
+        monitor = type(self)()
+        monitor.phase, monitor._reason = ENDED, self._reason
+        if self._reason is None:
+            _ended[type(self)] = monitor
         return monitor
 
     # The timer
@@ -184,18 +191,15 @@ class IdleMonitor(Silences):
             return
         self._pingIfDue(now)
         self._looking = False
-        if self.phase is OPEN:
-            self._schedule(now)
+        self._reschedule()
 
     def _reschedule(self) -> None:
         if self.phase is OPEN and not self._looking:
-            self._schedule(self._now())
-
-    def _schedule(self, now: float) -> None:
-        self._cancel()
-        delay = self._nextLook(now) - now
-        if delay < inf:
-            self._call = self.timer.callLater(delay if delay > 0 else 0.0, self)
+            self._cancel()
+            now = self._now()
+            delay = self._nextLook(now) - now
+            if delay < inf:
+                self._call = self.timer.callLater(delay if delay > 0 else 0.0, self)
 
     def _nextLook(self, now: float) -> float:
         return self._nextAlarm(now)
@@ -355,3 +359,18 @@ class IdleMonitor(Silences):
     def _patience(self) -> float:
         """For how long after a read the peer is taken to be alive."""
         return min(self._readerTime, self._allTime)
+
+
+def watch(
+    protocol: Any, transport: Any, makeConnection: Callable[..., object], kind: type[IdleMonitor]
+) -> None:
+    """Call `makeConnection(transport)`, with a monitor of this `kind` on the connection."""
+    monitor = protocol._heartbeatMonitor
+    if monitor is None or monitor.phase is not NEW:
+        if monitor is not None and monitor.phase is not ENDED:
+            if monitor._clock is float:  # reached through super(), from one that is watching
+                makeConnection(transport)
+                return
+            monitor._detach()
+        monitor = protocol._heartbeatMonitor = kind()
+    monitor._connect(protocol, transport, makeConnection)

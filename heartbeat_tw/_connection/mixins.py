@@ -11,10 +11,9 @@ from twisted.python.failure import Failure
 from heartbeat_tw._connection.detectors import Detector, MissedPings
 from heartbeat_tw._connection.driver import Driver
 from heartbeat_tw._connection.events import HeartbeatTimeout, IdleEvent
-from heartbeat_tw._connection.idle import IdleMonitor
+from heartbeat_tw._connection.idle import IdleMonitor, watch
 from heartbeat_tw._connection.keepalive import TCPKeepalive
 from heartbeat_tw._connection.monitor import Monitor
-from heartbeat_tw._connection.rules import NEW
 from heartbeat_tw._connection.settings import checkIdleTime
 from heartbeat_tw._connection.validation import HEARTBEAT_CHECKS, IDLE_CHECKS, checkSettings
 from heartbeat_tw._timer import HashedWheelTimer
@@ -33,19 +32,17 @@ def _watching(cls: type[Any]) -> Callable[[Any, Any], None]:
     own = vars(cls).get("makeConnection")
 
     def makeConnection(self: Any, transport: Any) -> None:
-        if not hasattr(self, "dataReceived"):
-            raise TypeError(f"{type(self).__name__} needs a protocol, such as Protocol, as a base")
-        connect = MethodType(own, self) if own else super(cls, self).makeConnection
-        monitor = self._heartbeatMonitor
-        if monitor is None or monitor.phase is not NEW:
-            if monitor is not None:
-                if monitor.isConnecting():  # reached through super(), from one that is watching
-                    connect(transport)
-                    return
-                monitor.detach()
-            monitor = Monitor() if isinstance(self, HeartbeatProtocol) else IdleMonitor()
-            self._heartbeatMonitor = monitor
-        monitor.connect(self, transport, connect)
+        try:
+            connect = MethodType(own, self) if own else super(cls, self).makeConnection
+        except AttributeError:
+            name = type(self).__name__
+            raise TypeError(f"{name} needs a protocol, such as Protocol, as a base") from None
+        watch(
+            self,
+            transport,
+            connect,
+            Monitor if isinstance(self, HeartbeatProtocol) else IdleMonitor,
+        )
 
     makeConnection.watches = True  # type: ignore[attr-defined]
     return makeConnection
@@ -175,7 +172,7 @@ class HeartbeatProtocol(IdleStateProtocol):
 
     def pongReceived(self) -> None:
         """Call this when a ping is answered, if you want `roundTripTime`."""
-        monitorOf(self).pongReceived()
+        (self._heartbeatMonitor or monitorOf(self)).pongReceived()  # spares each pong a call
 
     def pingReceived(self) -> bool:
         """

@@ -367,6 +367,13 @@ class Monitor(IdleMonitor):
     def _heard(self, dataReceived: Callable[[bytes], object], data: bytes) -> object:
         if not data:
             return dataReceived(data)
+        if self._handshaking:  # of which only the last read counts
+            result = dataReceived(data)
+            if not self._handshaking:
+                self._stopListening().fire(self.phase is not ENDED)
+                if self._window and self.phase is OPEN:
+                    self._listen()
+            return result
         waiters, pinged = self._stopListening(), self._firstPingAt
         window = self._window
         if window and pinged > -inf:
@@ -377,5 +384,4 @@ class Monitor(IdleMonitor):
         try:
             return dataReceived(data)
         finally:
-            if waiters is not _NOBODY:
-                waiters.fire(self.phase is not ENDED)
+            waiters.fire(self.phase is not ENDED)

@@ -1,6 +1,5 @@
 """The counts behind `connectionStats()`."""
 
-from bisect import bisect_left
 from itertools import accumulate
 from math import inf
 from typing import NamedTuple
@@ -38,7 +37,10 @@ class Counters:
         self._total = 0.0
 
     def roundTrip(self, seconds: float) -> None:
-        self._buckets[bisect_left(BOUNDS, seconds)] += 1
+        index = 0
+        while seconds > BOUNDS[index]:  # quicker than bisect, since most are short
+            index += 1
+        self._buckets[index] += 1
         self._total += seconds
 
     def stats(self) -> ConnectionStats:

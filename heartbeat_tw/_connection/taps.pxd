@@ -6,9 +6,9 @@ cdef object NEW, ENDED, MethodType, FileDescriptor, ProtocolWrapper
 
 
 cdef class Taps:
-    cdef readonly double lastRead, lastWrite
+    cdef public double lastRead, lastWrite
     cdef readonly object phase, protocol, transport, wire
-    cdef bint _systemTime, _onSocket, _pinging, _answering, _wrote
+    cdef bint _systemTime, _onSocket, _untouched, _pinging, _answering, _wrote
     cdef object _read, _write, _writeSequence, _pause, _lost, _clock, _receiver
     cdef Sender _sender
     cdef list _patches
@@ -19,6 +19,7 @@ cdef class Taps:
     cdef double _now(self)
     cdef _patchOnce(self, owner, name, hook)
     cdef _tap(self, protocol, transport)
+    cdef _tapSocket(self, wire)
     cdef _standIn(self, owner, name, tap)
     cdef _untap(self)
     cdef _remove(self, owner, name)

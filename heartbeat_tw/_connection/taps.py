@@ -38,15 +38,16 @@ class Taps:
 
     __slots__ = (
         "_answering", "_clock", "_lost", "_onSocket", "_patchedOnce", "_patches", "_pause",
-        "_pinging", "_read", "_receiver", "_sender", "_systemTime", "_write", "_writeSequence",
-        "_wrote", "lastRead", "lastWrite", "phase", "protocol", "transport", "wire",
+        "_pinging", "_read", "_receiver", "_sender", "_systemTime", "_untouched", "_write",
+        "_writeSequence", "_wrote", "lastRead", "lastWrite", "phase", "protocol", "transport", "wire",
     )  # fmt: skip
+
+    protocol: Any
+    wire: Any
 
     def __init__(self) -> None:
         self.phase = NEW
-        self.protocol: Any = None
         self.transport: Any = None
-        self.wire: Any = None
         self.lastRead = self.lastWrite = 0.0
         self._clock: Callable[[], float] = float
         self._systemTime = self._onSocket = False
@@ -85,9 +86,7 @@ class Taps:
         self.protocol, self.transport, self.wire = protocol, transport, wire
         if isinstance(wire, FileDescriptor):
             self._onSocket = True
-            self._read = self._standIn(wire, "doRead", self.doRead)
-            self._write = self._standIn(wire, "doWrite", self.doWrite)
-            self._pause = self._standIn(wire, "stopReading", self.stopReading)
+            self._tapSocket(wire)
         else:
             self._receiver = self._currentReceiver()
             self._read = self._standIn(protocol, "dataReceived", self.dataReceived)
@@ -95,6 +94,21 @@ class Taps:
             self._write = self._standIn(wire, "write", self.write)
             self._writeSequence = self._standIn(wire, "writeSequence", self.writeSequence)
             self._pause = self._standIn(wire, "pauseProducing", self.pauseProducing)
+
+    def _tapSocket(self, wire: Any) -> None:
+        read, write, pause = wire.doRead, wire.doWrite, wire.stopReading
+        try:  # what `_standIn` would find for nearly every socket, without three calls
+            self._untouched = wire is read.__self__ is write.__self__ is pause.__self__
+        except AttributeError:
+            self._untouched = False
+        if self._untouched:
+            self._read, self._write, self._pause = read.__func__, write.__func__, pause.__func__
+            wire.doRead, wire.doWrite = self.doRead, self.doWrite
+            wire.stopReading = self.stopReading
+        else:
+            self._read = self._standIn(wire, "doRead", self.doRead)
+            self._write = self._standIn(wire, "doWrite", self.doWrite)
+            self._pause = self._standIn(wire, "stopReading", self.stopReading)
 
     def _standIn(self, owner: Any, name: str, tap: Any) -> Any:
         """
@@ -122,9 +136,13 @@ class Taps:
                 putBack(self.transport, "write", self.writeAtOnce, self._sender.write)
                 self._remove(self.transport, "writeSequence")
                 self._sender.release()
-            self._remove(wire, "doRead")
-            self._remove(wire, "doWrite")
-            self._remove(wire, "stopReading")
+            if self._untouched:
+                del wire.doRead, wire.doWrite, wire.stopReading
+                self._untouched = False
+            else:
+                self._remove(wire, "doRead")
+                self._remove(wire, "doWrite")
+                self._remove(wire, "stopReading")
         else:
             self._remove(self.protocol, "dataReceived")
             self._remove(self.protocol, "connectionLost")

@@ -33,6 +33,17 @@ class PingPongProtocol(HeartbeatProtocol, LineReceiver):
     def sendPing(self) -> None:
         self.sendLine(self.pingLine)
 
+    def dataReceived(self, data: bytes) -> Any:
+        # Splitting lines the general way would be a tenth of the cost of a heartbeat.
+        if (
+            (data == b"pong\r\n" or data == b"ping\r\n")
+            and not (self._buffer or self._busyReceiving or self.paused)
+            and self.line_mode
+            and self.delimiter == b"\n"
+        ):
+            return self.lineReceived(data[:-1])
+        return super().dataReceived(data)
+
     def lineReceived(self, line: bytes) -> None:
         word = line.strip().lower()
         if word == self.pongLine.lower():
