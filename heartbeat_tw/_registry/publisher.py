@@ -20,7 +20,7 @@ from heartbeat_tw._registry.session import Session
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._registry.writer import WEIGHT, Pending, Writer
 from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw._wire.record import DOWN, STALE, UP
+from heartbeat_tw._wire.record import DOWN, STALE, UP, newTuple
 
 _PING_SPACING = 1.0  # seconds between the stored pings of one session
 
@@ -78,7 +78,7 @@ class Publisher:
             epoch = self._epochOf(member.lastHeard())
         if stored and member.session is not None and member.session.open:
             name = member.session.name or self._name(member.session)
-        after = MemberEntry(
+        fields = (
             member.service,
             member.id,
             state,
@@ -93,6 +93,7 @@ class Publisher:
             name,
             member.process,
         )
+        after = newTuple(MemberEntry, fields)
         pending = self._writer.batch(WEIGHT + len(record.meta) + len(member.id))
         pending.entries.append(after)
         member.entry, member.writtenIn = after, pending.number

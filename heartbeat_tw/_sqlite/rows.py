@@ -27,7 +27,7 @@ from heartbeat_tw._registry.entries import (
     SessionEntry,
     UnheardEntry,
 )
-from heartbeat_tw._wire.record import STATES, Record
+from heartbeat_tw._wire.record import STATES, Record, newTuple
 
 TABLES = (
     """CREATE TABLE members (
@@ -75,12 +75,13 @@ class Changes:
                 key = _keyOf(entry)
                 self.entries[key] = None if _removes(entry) else (*key, encodeEntry(entry))
             elif entry.state in STATES:
-                service, id, state, (address, meta, ttl, stale), since = entry[:5]
+                service, id = entry.service, entry.id
+                address, meta, ttl, stale = entry.record
                 members[service, id] = (
                     service,
                     id,
-                    state,
-                    since,
+                    entry.state,
+                    entry.since,
                     address or "",
                     meta,
                     ttl,
@@ -129,11 +130,11 @@ def membersIn(rows: Iterable[Row]) -> Iterator[MemberEntry]:
         service, id, state, since, address, meta, ttl, stale, heard, session, process, rest = row
         if state not in states:
             continue
-        member = MemberEntry(
+        fields = (
             shared(service, service),
             id,
             states[state],
-            Record(address or None, shared(meta, meta), ttl, stale or None),
+            newTuple(Record, (address or None, shared(meta, meta), ttl, stale or None)),
             since,
             None,
             False,
@@ -144,6 +145,7 @@ def membersIn(rows: Iterable[Row]) -> Iterator[MemberEntry]:
             shared(session, session) or None,
             shared(process, process) or None,
         )
+        member = newTuple(MemberEntry, fields)
         yield withRareFields(member, json.loads(rest)) if rest else member
 
 

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
-from heartbeat_tw._wire.record import Change, parseChange, toJSON
+from heartbeat_tw._wire.record import Change, newTuple, parseAddress, parseChange, toJSON
 from heartbeat_tw._wire.values import BadInput, checkName, shown
 
 MAX_LINE = 8192
@@ -67,13 +68,29 @@ def parseBeat(arguments: str) -> tuple[str, str, Change]:
     words = _words(arguments)
     if len(words) < 2 or ("=" in words[1] and words[1].lower().startswith(_FIELDS)):
         raise BadInput("beat needs a service and an id: beat SERVICE ID [KEY=VALUE]...")
-    fields = []
+    service, id = checkName("service", words[0]), checkName("id", words[1])
+    # Members tend to differ only in their address, so the other fields are parsed once for all.
+    address, others = None, []
     for word in words[2:]:
+        if word[:8] == "address=":
+            address = word[8:]
+        else:
+            others.append(word)
+    change = _parseFields(*others)
+    if address is not None:
+        change = newTuple(Change, (parseAddress(address), change[1], change[2], change[3]))
+    return service, id, change
+
+
+@lru_cache(256)
+def _parseFields(*words: str) -> Change:
+    fields = []
+    for word in words:
         key, equals, value = word.partition("=")
         if not equals:
             raise BadInput(f"expected KEY=VALUE, not {shown(word)}; quote a value that has spaces")
         fields.append((key, value))
-    return checkName("service", words[0]), checkName("id", words[1]), parseChange(fields)
+    return parseChange(fields)
 
 
 def parseBye(arguments: str) -> tuple[str, str]:

@@ -18,6 +18,9 @@ NO_META = "{}"
 
 toJSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
+newTuple = tuple.__new__
+"""For hot paths: given all of its fields, it makes a named tuple in half the usual time."""
+
 
 class Record(NamedTuple):
     """What a member has said of itself. `meta` is JSON text: small, and ready to send."""
@@ -55,12 +58,9 @@ class Change(NamedTuple):
             stale = earlier.stale if earlier.stale and earlier.stale < ttl else None
         elif stale >= ttl:
             raise BadInput(f"stale ({stale} s) must be shorter than ttl ({ttl} s)")
-        return Record(
-            earlier.address if address is None else address or None,
-            _merged(earlier.meta, meta) if meta else earlier.meta,
-            ttl,
-            stale or None,
-        )
+        address = earlier.address if address is None else address or None
+        merged = _merged(earlier.meta, meta) if meta else earlier.meta
+        return newTuple(Record, (address, merged, ttl, stale or None))
 
 
 def parseChange(fields: Iterable[tuple[str, object]]) -> Change:
@@ -72,9 +72,7 @@ def parseChange(fields: Iterable[tuple[str, object]]) -> Change:
         if field == "ttl":
             ttl = None if value is None else parseDuration("ttl", str(value))
         elif field == "address":
-            address = "" if value is None else str(value).strip()
-            if address:
-                splitAddress(address)
+            address = "" if value is None else parseAddress(str(value))
         elif field == "stale":
             stale = 0 if value in (None, "", "0", 0) else parseDuration("stale", str(value))
         elif field == "meta" and not isinstance(value, str):
@@ -84,6 +82,13 @@ def parseChange(fields: Iterable[tuple[str, object]]) -> Change:
         else:
             meta.append(_entry(key, value))
     return Change(address, tuple(meta), ttl, stale)
+
+
+def parseAddress(text: str) -> str:
+    """As a `Change` has it, where "" removes the address."""
+    if address := text.strip():
+        splitAddress(address)
+    return address
 
 
 def _entry(key: str, value: object) -> tuple[str, str | None]:
