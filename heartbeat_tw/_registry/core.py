@@ -182,11 +182,12 @@ class Core:
         return max(0, self._now() - (heard if heard > -inf else member.handedOver))
 
     def _checkWritable(self) -> None:
-        if problem := self._refusal or self._writer.problem:
+        if problem := self.problem:
             raise Unavailable(problem)
 
     def _register(self, service: str, id: str, record: Record) -> Member:
-        self._checkWritable()
+        if self._refusal or self._writer.problem:
+            raise Unavailable(self.problem)
         member = Member(service, id, record, self._now())
         self._table.add(member)
         return member
@@ -199,7 +200,7 @@ class Core:
             if session is not None:
                 member.tieTo(session)
                 member.process = session.process
-            self._review(member)
+            self._reviewer.admit(member)
             return self._writer.commit()
 
         now, writer = self._now(), self._writer

@@ -64,7 +64,7 @@ class EventLog:
     def extend(self, events: list[Event]) -> None:
         self._events += events
         self.end += len(events)
-        self.transitions.update([e.member.state for e in events if e.previous != e.member.state])
+        self.transitions.update([s for e in events if (s := e.member.state) != e.previous])
         self._room -= _weight(events)
         while self._room < 0:
             oldest = slice(min(1000, len(self._events) // 8 + 1))

@@ -101,6 +101,13 @@ class Reviewer:
             due = min(due, self.uptime.review(member, state != DOWN, now))
         self._watch(member, state, reason, due, now)
 
+    def admit(self, member: Member) -> None:
+        """The first review of one that has just registered by a beat, and so can only be up."""
+        maintenance, record, now = self.maintenance, member.record, member.heard
+        window = maintenance.of(member.service, member.id) if maintenance.windows else None
+        self.publisher.publish(member, UP, None, False, window, True)
+        self._watch(member, UP, None, now + (record.stale or record.ttl), now)
+
     def _tooSoon(self, member: Member, state: str) -> bool:
         entry, job = member.entry, member.job
         if (state == STALE and member.session is DISCONNECTED) or (

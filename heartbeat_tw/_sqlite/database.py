@@ -86,7 +86,8 @@ class Database:
         _ask(db, "PRAGMA journal_mode = WAL")
         db.executescript(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;"
-            "PRAGMA journal_size_limit = 16000000; PRAGMA temp_store = MEMORY;"
+            "PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 32000000;"
+            "PRAGMA temp_store = MEMORY;"
         )
         with db:
             db.execute("BEGIN EXCLUSIVE")

@@ -1,6 +1,7 @@
 """What is known of a member, and how a beat changes it."""
 
 import json
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from json.encoder import encode_basestring as quoted
@@ -20,6 +21,9 @@ toJSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", 
 
 newTuple = tuple.__new__
 """For hot paths: given all of its fields, it makes a named tuple in half the usual time."""
+
+# A subset of what splitAddress takes, which is several times quicker to tell.
+_USUAL_ADDRESS = re.compile(r"[a-zA-Z0-9_.-]{1,253}:(?:[1-9][0-9]{0,3}|[1-5][0-9]{4})").fullmatch
 
 
 class Record(NamedTuple):
@@ -86,7 +90,8 @@ def parseChange(fields: Iterable[tuple[str, object]]) -> Change:
 
 def parseAddress(text: str) -> str:
     """As a `Change` has it, where "" removes the address."""
-    if address := text.strip():
+    address = text.strip()
+    if address and not _USUAL_ADDRESS(address):
         splitAddress(address)
     return address
 
