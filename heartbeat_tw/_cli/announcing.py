@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from signal import SIGHUP
+from signal import SIGHUP, SIGINT, SIGTERM
 from typing import Any, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred
@@ -41,6 +41,8 @@ async def announce(
         return 0
 
     child = WrappedCommand(command)
+    # A server that is shutting down should get no more work, however long that takes it.
+    child.onTerminate = lambda: reactor.callFromThread(beater.stop)
 
     async def supervise() -> int:
         status: int = await deferToThread(child.wait)
@@ -49,15 +51,14 @@ async def announce(
 
     ending = Deferred.fromCoroutine(supervise())
     await beater.run(outlastRefusal=True)
-    status = await ending
     try:
-        if status == 0 or set(child.signals) & set(STOPPING):
+        if {SIGTERM, SIGINT} & set(child.signals) or not (status := child.wait()):  # it has ended
             await beater.leave()
         else:
             await beater.fail(describeEnd(status))
     except CommandFailed as error:
         warn(f"its end is not reported: {error}")
-    return status
+    return await ending
 
 
 class _Beater:

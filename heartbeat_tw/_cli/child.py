@@ -1,12 +1,15 @@
 """Commands that heartbeatctl starts, and the signals that are meant for them."""
 
+import errno
 import os
 import resource
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import inf
 from typing import NoReturn
 
 from heartbeat_tw._cli.output import warn
@@ -27,15 +30,18 @@ class WrappedCommand:
     A child that stands in our place: it has our files, and gets our signals.
 
     @ivar signals: Those that we have received.
+    @ivar onTerminate: Is called, from the signal's handler, for SIGTERM.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
         self.signals: list[int] = []
+        self.onTerminate: Callable[[], object] = lambda: None
         self._process: subprocess.Popen[bytes] | None = None
         self._notStarted = 0
+        self._endedAt = inf
         onSignals(_PASSED_ON, self._signalled)
         try:
-            process = subprocess.Popen(command, close_fds=False)
+            process = _start(command)
         except OSError as error:
             warn(f"cannot run {command[0]}: {error.strerror}")
             self._notStarted = 127 if isinstance(error, FileNotFoundError) else 126  # as in a shell
@@ -45,14 +51,31 @@ class WrappedCommand:
                 process.send_signal(number)
 
     def _signalled(self, number: int) -> None:
+        # One that comes with the child's end was sent to us both, and that end is to be reported.
+        if number in STOPPING and time.monotonic() > self._endedAt + 1:
+            exitLike(-number)
         self.signals.append(number)
+        if number == signal.SIGTERM:
+            self.onTerminate()
         # A terminal sends its keys' signals to the child too, and twice often means "at once".
         if self._process is not None and not (number in _FROM_KEYS and _inForeground()):
             self._process.send_signal(number)
 
     def wait(self) -> int:
         """Blocks. Gives the exit status, or minus the signal that killed it."""
-        return self._notStarted if self._process is None else self._process.wait()
+        status = self._notStarted if self._process is None else self._process.wait()
+        self._endedAt = time.monotonic()
+        return status
+
+
+def _start(command: Sequence[str]) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(command, close_fds=False)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A script with no #! line, which cron would have run.
+    return subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *command], close_fds=False)
 
 
 def _inForeground() -> bool:

@@ -139,7 +139,7 @@ def ls(
     if wait and not check:
         raise click.UsageError("--wait goes with --check")
     seconds = parseDuration("--wait", wait) if wait else 0
-    healthy = _perform(settings, listing.show, service, id, states, seconds)
+    healthy = _perform(settings, listing.show, service, id, states, check, seconds)
     if check and not healthy:
         exitLike(UNHEALTHY)
 

@@ -10,9 +10,7 @@ from twisted.internet import ssl
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 from twisted.logger import (
-    FilteringLogObserver,
     LogLevel,
-    LogLevelFilterPredicate,
     formatEvent,
     globalLogBeginner,
 )
@@ -22,6 +20,7 @@ from twisted.web.client import BrowserLikePolicyForHTTPS
 from heartbeat_tw._cli.output import warn
 from heartbeat_tw._cli.settings import BadSetting, CommandFailed, Settings, Unreachable
 from heartbeat_tw._net.endpoints import describe
+from heartbeat_tw._net.http import Location
 from heartbeat_tw._scheduling import backoff
 from heartbeat_tw._wire.record import toJSON
 from heartbeat_tw.client._api import APIClient, Fields, explain, locationsFrom, pathOf
@@ -37,11 +36,7 @@ reactor: Any = _reactor
 
 def runToEnd(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run the reactor until `main` ends. Signals are left as they are."""
-    warnings = [LogLevelFilterPredicate(LogLevel.warn)]
-    observer: Any = lambda event: warn(_logText(event))  # noqa: E731
-    globalLogBeginner.beginLoggingTo(
-        [FilteringLogObserver(observer, warnings)], redirectStandardIO=False
-    )
+    globalLogBeginner.beginLoggingTo([_showWarning], redirectStandardIO=False)  # type: ignore[list-item]
     outcome: list[T | Failure] = []
 
     def begin() -> None:
@@ -54,9 +49,10 @@ def runToEnd(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return outcome[0]
 
 
-def _logText(event: Any) -> str:
-    failure = event.get("log_failure")
-    return formatEvent(event) + (f": {failure.value!r}" if failure else "")
+def _showWarning(event: dict[str, Any]) -> None:
+    if event["log_level"] >= LogLevel.warn:
+        failure = event.get("log_failure")
+        warn(formatEvent(event) + (f": {failure.value!r}" if failure else ""))
 
 
 class Daemons:
@@ -70,7 +66,10 @@ class Daemons:
         authorities = _read("CA file", settings.caFile)
         try:
             tls = None if authorities is None else _trusting(authorities)
-            self.locations = locationsFrom(reactor, settings.urls, token, tls)
+            self.locations: dict[str, Location] = {}
+            for url in settings.urls:
+                secure = url.lower().startswith("https:")
+                self.locations |= locationsFrom(reactor, url, token, tls if secure else None)
         except ValueError as error:
             raise BadSetting(str(error)) from None
         self._order = list(self.locations)

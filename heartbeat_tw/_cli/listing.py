@@ -40,7 +40,12 @@ async def _collect(
 
 
 async def show(
-    daemons: Daemons, service: str | None, id: str | None, states: Sequence[str], wait: float
+    daemons: Daemons,
+    service: str | None,
+    id: str | None,
+    states: Sequence[str],
+    check: bool,
+    wait: float,
 ) -> bool:
     """Gives whether something shown is up and nothing is down, having waited for that."""
     key = "members" if service or states else "services"
@@ -69,6 +74,8 @@ async def show(
             break
         await daemons.sleep(_POLL)
 
+    if id and not (states or check or answer[key]):
+        raise CommandFailed(f"{service} {id} is not listed")
     if daemons.settings.json:
         output.sayJSON(answer)
     elif key == "services":

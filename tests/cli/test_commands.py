@@ -92,6 +92,7 @@ class ConnectingTests(CommandCase):
         nobody = f"http://127.0.0.1:{freePort()}"
         for status, cause, arguments in [
             (1, "status 400: for must be a duration", ("drain", "web", "--for", "ever")),
+            (1, "web x is not listed", ("ls", "web", "x")),
             (2, "http://HOST:8741", ("ls", "--url", "reg1:8741")),
             (2, "no PEM certificate", ("ls", "--ca-file", __file__)),
             (3, f"{nobody}: Connection was refused", ("ls", "--url", nobody)),

@@ -8,26 +8,14 @@ import signal
 import sys
 from collections import Counter
 
+import treq
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred
-from twisted.web.client import Agent, readBody
+from twisted.web.client import Agent
 
 from tests.cli.support import HEARTBEATCTL, CommandCase, LocalDaemon
+from tests.client.nginx import nginxCommand
 from tests.support.real import ROOT, Child, eventually, freePort, listening, need, sleep
-
-NGINX = """
-daemon off;
-pid nginx.pid;
-error_log stderr;
-events {}
-http {
-    access_log off;
-    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
-    uwsgi_temp_path temp; scgi_temp_path temp;
-    proxy_next_upstream off;  # or nginx would hide a request that went to a stopped server
-    include conf.d/*.conf;
-}
-"""
 
 
 def blocks(page, language):
@@ -97,10 +85,9 @@ class RecipeTests(CommandCase):
         here, front = self.directory, freePort()
         announce, update, watch = blocks("load-balance", "sh")
         [site], [deploy] = blocks("load-balance", "nginx"), blocks("deploy", "sh")
-        (here / "conf.d").mkdir()
-        (here / "conf.d" / "site.conf").write_text(site.replace("80;", f"127.0.0.1:{front};"))
-        (here / "nginx.conf").write_text(NGINX)
-        self.program("nginx", f'exec {need("nginx")} -e stderr -p {here} -c nginx.conf "$@"')
+        # Left to itself, nginx would hide a request that went to a stopped server.
+        site = site.replace("80;", f"127.0.0.1:{front}; proxy_next_upstream off;")
+        self.program("nginx", f'exec {shlex.join(nginxCommand(here, site))} "$@"')
         self.program("python3", f'exec {sys.executable} "$@"')
         self.program("update-web", update.replace("/etc/nginx", str(here)))
         self.program("ssh", 'touch "$1.stop"; while [ -e "$1.stop" ]; do sleep 0.05; done')
@@ -123,7 +110,7 @@ class RecipeTests(CommandCase):
 
         async def request():
             response = await Agent(reactor).request(b"GET", b"http://127.0.0.1:%d/" % front)
-            answers[response.code, (await readBody(response)).decode()] += 1
+            answers[response.code, await treq.text_content(response)] += 1
 
         async def load():
             while deploying.process.poll() is None or not answers[200, "web-2-new"]:

@@ -68,18 +68,22 @@ class RunTests(CommandCase):
         self.assertEqual(await run.exits(), 11)
 
     async def test_noTroubleStopsTheJob(self):
-        job = ("--", "sh", "-c", "echo ran; exit 5")
         troubles = {
             "refused": ("--url", f"http://127.0.0.1:{freePort()}", "--timeout", "0.3"),
             "cannot read the token file": ("--token-file", "missing"),
             "61 * * * *": ("--cron", "61 * * * *"),
         }
         for cause, options in troubles.items():
-            result = await self.ctl("run", "cron", "j", *options, *job[:-1], "exit 5")
+            result = await self.ctl("run", "cron", "j", *options, "--", "sh", "-c", "exit 5")
             self.assertEqual(result.exit_code, 5)
             self.assertIn(cause, self.onlyError(result))
         result = await self.ctl("run", "cron", "j", str(self.directory / "missing"))
         self.assertEqual((result.exit_code, self.daemon.states("cron")), (127, {"j": "down"}))
+
+    async def test_scriptThatNamesNoInterpreter(self):
+        (script := self.directory / "job").write_text('exit "$1"\n')
+        script.chmod(0o755)
+        self.assertEqual((await self.ctl("run", "cron", "j", script, "6")).exit_code, 6)
 
     async def test_endIsReportedToADaemonThatComesBack(self):
         await self.daemon.stopListening()
@@ -110,6 +114,15 @@ class AnnounceTests(CommandCase):
         await self.becomes("web", "w", lambda member: member["state"] == "up")
         announce.process.terminate()
         self.assertEqual((await announce.exits(), self.daemon.states()), (0, {}))
+
+    async def test_leavesAsSoonAsItIsToldToStop(self):
+        script = "trap 'touch told' TERM; until [ -e go ]; do sleep 0.05; done; exit 9"
+        announce = self.spawn("announce", "web", "w", "--", "sh", "-c", script)
+        await self.becomes("web", "w", bool)
+        announce.process.terminate()
+        await eventually(lambda: (self.directory / "told").exists() and not self.daemon.states())
+        (self.directory / "go").touch()
+        self.assertEqual((await announce.exits(), self.daemon.history("w")), (9, ["up", "left"]))
 
     async def test_crashIsDownAtOnce(self):
         result = await self.ctl("announce", "web", "w", "--", "sh", "-c", "sleep 0.2; exit 3")

@@ -9,12 +9,14 @@ from twisted.protocols import amp
 from twisted.trial.unittest import TestCase
 from twisted.web.client import BrowserLikePolicyForHTTPS
 
-from heartbeat_tw import HeartbeatProtocol, MissedPings
+from heartbeat_tw import HashedWheelTimer, HeartbeatProtocol, MissedPings, PingPongProtocol
 from heartbeat_tw.client import Announcer, Directory, NoLivePeer, PeerPool
 from heartbeat_tw.protocols.amp import AMPHeartbeat
+from tests.client.registry import InProcessDaemon
 from tests.client.support import logged
+from tests.net.test_net import resolving
 from tests.support.daemon import Daemon
-from tests.support.real import eventually, scratch, sleep
+from tests.support.real import eventually, freePort, scratch, sleep
 from tests.support.tls import certificate
 
 
@@ -65,6 +67,26 @@ class RegistryTests(RealCase):
         await second.shows(w="up")
         await eventually(lambda: web.daemon == second.url and web.members())
         second.child.freeze()  # stopping must not hang on it
+
+    async def test_everyKindOfHost(self):
+        """Only the second address of `app_registry_1` has anything listening."""
+        resolving(self, app_registry_1=["127.0.0.1", "::1"])
+        daemon = InProcessDaemon(timer := HashedWheelTimer(0.01))
+        self.addCleanup(timer.stop)
+        self.addCleanup(sleep, 0.1)  # for the servers' ends to close
+        ports = []
+        echo = Factory.forProtocol(PingPongProtocol)
+        for factory in daemon.factories.lines, daemon.factories.http, echo:
+            port = reactor.listenTCP(freePort(), factory, interface="::1")
+            self.addCleanup(port.stopListening)
+            ports.append(port.getHost().port)
+        for host in "[::1]", "app_registry_1":
+            line, http, peer = (f"{host}:{port}" for port in ports)
+            announcer = self.start(Announcer(f"tcp:{line}", host, "w", peer))
+            web = self.start(Directory(f"http://{http}", host))
+            links = [await self.start(PeerPool(p, echo)).acquire() for p in (web, f"tcp:{peer}")]
+            self.assertEqual([each.transport.getTcpNoDelay() for each in links], [True, True])
+            self.assertTrue(announcer._client.transport.getTcpNoDelay())
 
     async def test_tokenAndPrivateCA(self):
         server, authority = certificate(scratch(self))
