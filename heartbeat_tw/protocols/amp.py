@@ -1,0 +1,87 @@
+"""A heartbeat for AMP."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from twisted.protocols.amp import (
+    AMP,
+    ANSWER,
+    ASK,
+    COMMAND,
+    ERROR,
+    ERROR_CODE,
+    ERROR_DESCRIPTION,
+    UNHANDLED_ERROR_CODE,
+    AmpBox,
+    ProtocolSwitched,
+)
+
+from heartbeat_tw._connection import Driver, HeartbeatProtocol, Monitor, monitorOf
+
+__all__ = ["AMPHeartbeat"]
+
+# Pings are plain boxes, so that they work with any box receiver and leave no call outstanding.
+_COMMAND = b"heartbeat_tw.ping"
+_TAG = b"ping"  # AMP's own tags are hexadecimal
+_PING = AmpBox({COMMAND: _COMMAND, ASK: _TAG})
+_REFUSAL = {
+    ERROR_CODE: UNHANDLED_ERROR_CODE,
+    ERROR_DESCRIPTION: b"Unhandled Command: %r" % _COMMAND,
+}
+
+# Our own answer and a stock peer's, which are not parsed: that saves a fifth of a heartbeat.
+_ANSWERS = (AmpBox({ANSWER: _TAG}).serialize(), AmpBox({ERROR: _TAG, **_REFUSAL}).serialize())
+
+
+class _AMPDriver(Driver):
+    def attach(self, protocol: Any, monitor: Monitor) -> None:
+        def ampBoxReceived(original: Callable[[AmpBox], object], box: AmpBox) -> None:
+            if box.get(ANSWER) == _TAG or box.get(ERROR) == _TAG:
+                monitor.pongReceived()
+            elif box.get(COMMAND) != _COMMAND or ASK not in box:
+                monitor.used()
+                original(box)
+            elif monitor.pingReceived():
+                with suppress(ProtocolSwitched):
+                    protocol.sendBox(AmpBox({ANSWER: box[ASK]}))
+
+        # An AMP whose __init__ was never called is its own receiver.
+        monitor.patch(getattr(protocol, "boxReceiver", protocol), "ampBoxReceived", ampBoxReceived)
+
+
+class _WithAMPDriver(HeartbeatProtocol, driver=_AMPDriver()):
+    """A class of its own, because AMP's metaclass takes no keywords."""
+
+
+class AMPHeartbeat(_WithAMPDriver, AMP):
+    """
+    An `AMP`, for either end, that pings with a command.
+
+        class Calculator(AMPHeartbeat):
+            pingInterval = 20
+
+            @Sum.responder
+            def sum(self, a, b):
+                return {"total": a + b}
+
+    A peer that does not know the command says so, and that is an answer too.
+    """
+
+    def sendPing(self) -> None:
+        if self.innerProtocol is not None:
+            self.pingInterval = None  # the connection has switched to a protocol that is not AMP
+            return
+        with suppress(ProtocolSwitched):  # we have asked to switch, and the peer owes that answer
+            self.sendBox(_PING)  # type: ignore[no-untyped-call]
+
+    def dataReceived(self, data: bytes) -> None:
+        if (
+            data in _ANSWERS
+            and self.state == "init"
+            and not (self._unprocessed or self._justStartedTLS)
+            and self.innerProtocol is None
+        ):
+            monitorOf(self).pongReceived()
+        else:
+            super().dataReceived(data)  # type: ignore[no-untyped-call]

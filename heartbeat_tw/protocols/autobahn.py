@@ -1,0 +1,116 @@
+"""A heartbeat for autobahn's WebSocket protocols."""
+
+from typing import TYPE_CHECKING, Any
+
+from autobahn.twisted.websocket import WebSocketAdapterProtocol
+from autobahn.websocket.protocol import WebSocketProtocol
+
+from heartbeat_tw._connection import Driver, HeartbeatProtocol, Monitor, monitorOf
+from heartbeat_tw.protocols._frames import closeStatus, emptyPing, isEmptyPong
+
+__all__ = ["AutobahnHeartbeat"]
+
+_OPEN = WebSocketProtocol.STATE_OPEN
+_INSIDE_FRAME = WebSocketProtocol.SEND_STATE_INSIDE_MESSAGE_FRAME
+_CLOSE_OPCODE = 8
+
+
+class _AutobahnDriver(Driver):
+    handshake = True
+
+    def attach(self, protocol: Any, monitor: Monitor) -> None:
+        if not isinstance(protocol, WebSocketProtocol):
+            raise TypeError(
+                f"{type(protocol).__name__} needs autobahn's WebSocketServerProtocol or"
+                " WebSocketClientProtocol as a base, beside AutobahnHeartbeat"
+            )
+
+    def ping(self, protocol: Any) -> object:
+        if protocol.send_state != _INSIDE_FRAME:
+            return protocol.sendPing()
+        # A ping would become part of the frame that is being streamed. While that goes on, the
+        # peer has missed nothing; once it stands still, the pings that it holds up count.
+        monitor = monitorOf(protocol)
+        now = monitor.timer.monotonic()
+        if now - monitor.lastWrite < 2 * (protocol.pingInterval or 0):
+            monitor.lastRead = now
+        return None
+
+    def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
+        # After sendClose, sendMessage would raise before onClose has said that the peer is gone.
+        if protocol.state == _OPEN and protocol.send_state != _INSIDE_FRAME:
+            code, text = closeStatus(reason)
+            protocol.sendFrame(_CLOSE_OPCODE, code.to_bytes(2, "big") + text.encode())
+        monitorOf(protocol).patch(protocol, "sendData", lambda *args, **kwargs: None)
+        protocol.wasNotCleanReason = "I closed the connection"
+        transport.loseConnection()
+
+
+class AutobahnHeartbeat(HeartbeatProtocol, WebSocketAdapterProtocol, driver=_AutobahnDriver()):
+    """
+    A base class, beside autobahn's server or client protocol, that sends ping frames.
+
+        class Echo(AutobahnHeartbeat, WebSocketServerProtocol):
+            pingInterval = 20
+
+            def onMessage(self, payload, isBinary):
+                self.sendMessage(payload, isBinary)
+
+    It takes the place of `autoPing`. After a drop, `onClose` is told why.
+    """
+
+    autoPingInterval = 0
+    is_server: bool
+
+    if TYPE_CHECKING:  # the rest of autobahn's state comes with the other base
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def sendPing(self, payload: bytes | None = None) -> None:
+        if payload or self.send_queue or not self._carriesPlainFrames():
+            super().sendPing(payload)  # type: ignore[call-arg]
+        else:
+            frame = emptyPing(self.maskServerFrames if self.is_server else self.maskClientFrames)
+            self.trafficStats.outgoingOctetsWireLevel += len(frame)
+            self.transport.write(frame)
+
+    def dataReceived(self, data: bytes) -> None:
+        if (
+            isEmptyPong(data, self.is_server)
+            and self._carriesPlainFrames()
+            and self.current_frame is None
+            and not self.data
+        ):
+            self.trafficStats.incomingOctetsWireLevel += len(data)
+            self._onPong(b"")
+        else:
+            super().dataReceived(data)
+
+    def _carriesPlainFrames(self) -> bool:
+        """Whether autobahn would do nothing with a control frame but count its bytes."""
+        return self.state == _OPEN and not (self.logOctets or self.logFrames)
+
+    def _sendAutoPing(self) -> None:
+        """daphne calls this itself, whatever `autoPingInterval` is."""
+
+    # autobahn calls these, and they call the user's onOpen, onClose and so on.
+
+    def _onOpen(self) -> None:
+        monitorOf(self).handshakeDone()
+        super()._onOpen()
+
+    def _onClose(self, wasClean: bool, code: int | None, reason: str | None) -> None:
+        cause = monitorOf(self).reason
+        super()._onClose(wasClean, code, reason if wasClean or cause is None else str(cause))
+
+    def _onMessageFrameBegin(self, length: int) -> None:
+        monitorOf(self).used()
+        super()._onMessageFrameBegin(length)
+
+    def _onPing(self, payload: bytes) -> None:
+        if monitorOf(self).pingReceived():
+            super()._onPing(payload)
+
+    def _onPong(self, payload: bytes) -> None:
+        monitorOf(self).pongReceived()
+        super()._onPong(payload)

@@ -1,0 +1,84 @@
+"""A heartbeat for Perspective Broker."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from twisted.spread.banana import Banana
+from twisted.spread.pb import Broker
+
+from heartbeat_tw._connection import Driver, HeartbeatProtocol, Monitor, monitorOf
+
+__all__ = ["BrokerHeartbeat"]
+
+# A broker answers a call on an object that it does not have with an error, and logs nothing. It
+# logs a traceback for a method that it does not have.
+_OBJECT = b"heartbeat_tw"
+_REQUEST = 0  # a broker numbers its own requests from 1
+_PING = (b"message", _REQUEST, _OBJECT, b"ping", 1, [b"tuple"], [b"dictionary"])
+
+# That error is a whole Failure, which costs several times the rest of a heartbeat to parse. It is
+# the same each time but for a serial number, so it is parsed once.
+_ERROR_START = b"\x03\x80\x1c\x87\x00\x81"  # a list of three: the word "error", _REQUEST, ...
+_SERIAL = re.compile(rb"\x05\x82count[\x00-\x7f]{1,9}\x81")
+_LONGEST_ERROR = 4096
+
+
+@lru_cache(maxsize=16)
+def _isOneExpression(data: bytes) -> bool:
+    found: list[object] = []
+    parser: Any = Banana()
+    parser.connectionMade()
+    parser.currentDialect, parser.expressionReceived = b"pb", found.append
+    parser.dataReceived(data)
+    return len(found) == 1 and not (parser.buffer or parser.listStack)
+
+
+class _BrokerDriver(Driver):
+    handshake = True
+
+    def attach(self, protocol: Any, monitor: Monitor) -> None:
+        def connectionReady(original: Callable[[], object]) -> None:
+            original()
+            monitor.handshakeDone()
+
+        monitor.patch(protocol, "connectionReady", connectionReady)
+
+
+class BrokerHeartbeat(HeartbeatProtocol, Broker, driver=_BrokerDriver()):
+    """
+    A `Broker`, for either end, that pings with a call that any broker answers.
+
+        class Link(BrokerHeartbeat):
+            pingInterval = 20
+
+        factory = PBServerFactory(root)  # or PBClientFactory()
+        factory.protocol = Link
+    """
+
+    def sendPing(self) -> None:
+        self.sendCall(*_PING)  # type: ignore[no-untyped-call]
+
+    def dataReceived(self, data: bytes) -> None:
+        if (
+            data.startswith(_ERROR_START)
+            and len(data) < _LONGEST_ERROR
+            and not (self.buffer or self.listStack)
+            and _isOneExpression(_SERIAL.sub(b"\x05\x82count\x81", data))
+        ):
+            monitorOf(self).pongReceived()
+        else:
+            super().dataReceived(data)  # type: ignore[no-untyped-call]
+
+    def expressionReceived(self, sexp: object) -> None:
+        monitor = monitorOf(self)
+        match sexp:
+            case [b"answer" | b"error", request, _] if request == _REQUEST:
+                monitor.pongReceived()
+            case [b"message", request, target, *_] if target == _OBJECT:
+                if monitor.pingReceived():
+                    self.sendCall(b"answer", request, 1)  # type: ignore[no-untyped-call]
+            case _:
+                monitor.used()
+                super().expressionReceived(sexp)  # type: ignore[no-untyped-call]

@@ -1,0 +1,142 @@
+"""A heartbeat for conch's SSH transports, which need `Twisted[conch]`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from twisted.conch.ssh.common import NS
+from twisted.conch.ssh.connection import (
+    MSG_CHANNEL_FAILURE,
+    MSG_CHANNEL_REQUEST,
+    MSG_GLOBAL_REQUEST,
+    MSG_REQUEST_FAILURE,
+    MSG_REQUEST_SUCCESS,
+    SSHConnection,
+)
+from twisted.conch.ssh.transport import (
+    DISCONNECT_CONNECTION_LOST,
+    MSG_DISCONNECT,
+    SSHTransportBase,
+)
+from twisted.internet.interfaces import IDelayedCall
+
+from heartbeat_tw._connection import Driver, HeartbeatProtocol, Monitor, checkSeconds
+
+__all__ = ["SSHHeartbeat"]
+
+_KEEPALIVE = NS(b"keepalive@openssh.com")
+_PING = _KEEPALIVE + b"\x01"  # which wants a reply
+
+
+def _isKeepalive(request: bytes) -> bool:
+    """The last byte says whether a reply is wanted."""
+    return request[:-1] == _KEEPALIVE and request[-1] != 0
+
+
+class _Keepalive:
+    """
+    Holds a ping's place among the Deferreds of a connection's global requests. Replies carry no
+    tag: they come in the order of the requests.
+    """
+
+    @staticmethod
+    def errback(reason: object) -> None:
+        """conch calls this when the connection ends."""
+
+
+class _Session:
+    """Follows one connection through its login, and picks keepalives out of its messages."""
+
+    def __init__(self, protocol: Any, monitor: Monitor) -> None:
+        self._protocol = protocol
+        self._monitor = monitor
+        self._login: IDelayedCall | None = None
+        self._connection: Any = None
+
+    def setService(self, original: Callable[[object], None], service: object) -> None:
+        protocol = self._protocol
+        if isinstance(service, SSHConnection):
+            self._connection = service
+            self._endLogin()
+            original(service)
+            self._monitor.handshakeDone()
+            return
+        if protocol.service is None:  # only the first: asking again must not gain a peer time
+            protocol.pauseHeartbeat()
+            self._login = self._monitor.timer.callLater(protocol.loginTimeout, self._endLogin)
+            protocol.whenDead().addCallback(self._endLogin)
+        original(service)
+
+    def _endLogin(self, verdict: object = None) -> None:
+        login, self._login = self._login, None
+        if login is not None:
+            if login.active():
+                login.cancel()
+            self._protocol.resumeHeartbeat()
+
+    def dispatchMessage(self, original: Callable[..., None], number: int, payload: bytes) -> None:
+        if self._connection is None or not self._takeKeepalive(number, payload):
+            self._monitor.used()
+            original(number, payload)
+
+    def _takeKeepalive(self, number: int, payload: bytes) -> bool:
+        """Deal with a ping or an answer here, since conch would write each one to the log."""
+        if number in (MSG_REQUEST_FAILURE, MSG_REQUEST_SUCCESS):
+            waiting = self._connection.deferreds["global"]
+            if waiting and waiting[0] is _Keepalive:
+                del waiting[0]
+                self._monitor.pongReceived()
+                return True
+        elif number == MSG_GLOBAL_REQUEST and _isKeepalive(payload):
+            self._answer(MSG_REQUEST_FAILURE, b"")
+            return True
+        elif number == MSG_CHANNEL_REQUEST and _isKeepalive(payload[4:]):
+            # This is how sshd pings while a channel is open.
+            remote = self._connection.localToRemoteChannel.get(int.from_bytes(payload[:4], "big"))
+            if remote is not None:
+                self._answer(MSG_CHANNEL_FAILURE, remote.to_bytes(4, "big"))
+            return True
+        return False
+
+    def _answer(self, number: int, payload: bytes) -> None:
+        if self._monitor.pingReceived():
+            self._protocol.sendPacket(number, payload)
+
+
+class _SSHDriver(Driver):
+    handshake = True
+
+    def attach(self, protocol: Any, monitor: Monitor) -> None:
+        session = _Session(protocol, monitor)
+        monitor.patch(protocol, "setService", session.setService)
+        monitor.patch(protocol, "dispatchMessage", session.dispatchMessage)
+
+    def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
+        if reason is not None:
+            code = DISCONNECT_CONNECTION_LOST.to_bytes(4, "big")
+            protocol.sendPacket(MSG_DISCONNECT, code + NS(str(reason)) + NS(b""))
+        transport.loseConnection()
+
+
+class SSHHeartbeat(HeartbeatProtocol, SSHTransportBase, driver=_SSHDriver()):
+    """
+    A base class, beside conch's server or client transport, that pings as OpenSSH does.
+
+        class Server(SSHHeartbeat, SSHServerTransport):
+            pingInterval = 20
+
+        factory.protocol = Server
+
+    @ivar loginTimeout: Seconds that authentication may add to the handshake. SSH allows no ping
+        until it is over, and a person may be typing.
+    """
+
+    loginTimeout: float = 120
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        checkSeconds(f"{cls.__name__}.loginTimeout", cls.loginTimeout, least=0)
+
+    def sendPing(self) -> None:
+        connection: Any = self.service
+        connection.deferreds["global"].append(_Keepalive)
+        self.sendPacket(MSG_GLOBAL_REQUEST, _PING)  # type: ignore[no-untyped-call]

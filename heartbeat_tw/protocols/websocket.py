@@ -1,0 +1,224 @@
+"""A heartbeat for `twisted.web.websocket`, which needs `Twisted[websocket]`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import Any
+
+from twisted.internet.interfaces import ITransport
+from twisted.python.failure import Failure
+from twisted.web._websocket_impl import _WebSocketWireProtocol
+from twisted.web.websocket import WebSocketTransport
+from wsproto.connection import SERVER, Connection, ConnectionState
+from wsproto.events import CloseConnection, Event, Ping, Pong
+
+from heartbeat_tw._connection import (
+    Driver,
+    HeartbeatProtocol,
+    IdleStateProtocol,
+    Monitor,
+    Patch,
+    monitorOf,
+)
+from heartbeat_tw.protocols._frames import closeStatus, emptyPing, isEmptyPong
+
+__all__ = ["WebSocketHeartbeat"]
+
+
+class _Framing:
+    """
+    Stands between Twisted's wire protocol and its wsproto connection, with the latter's methods.
+
+    This is the one place through which every byte and frame passes, at either end: a server's
+    HTTP channel has taken the wire protocol's own methods before we first hear of it.
+    """
+
+    monitor: Monitor
+
+    def __init__(self, protocol: Any, wire: Any) -> None:
+        self.wire = wire
+        self._protocol = protocol
+        self._connection = wire._wsconn
+        self._isClient: bool = self._connection.client
+        self._events: Iterable[Event] = ()
+        self._betweenFrames = False
+        self._dropped = False
+        wire._wsconn = self
+        if self._isClient:
+            self._connectionLost = Patch(wire, "connectionLost", self._failConnect)
+
+    @property
+    def state(self) -> Any:
+        return self._connection.state
+
+    def receive_data(self, data: bytes) -> None:
+        if data:
+            self._protocol.dataReceived(data)
+
+    def events(self) -> Iterable[Event]:
+        events, self._events = self._events, ()
+        return events
+
+    def send(self, event: Event) -> Any:
+        # wsproto would raise, in a program that has not yet been told that the peer is gone.
+        return b"" if self._dropped else self._connection.send(event)
+
+    def feed(self, data: bytes) -> None:
+        looksLikePong = isEmptyPong(data, not self._isClient)
+        if looksLikePong and self._betweenFrames:
+            self.monitor.pongReceived()
+            self._protocol.pongReceived(b"")
+        elif looksLikePong:
+            # If the last byte alone completes a pong, the next byte will start a frame.
+            self._deliver(data[:-1])
+            self._betweenFrames = False
+            self._deliver(data[-1:])
+        else:
+            self._deliver(data)
+            self._betweenFrames = False
+
+    def _deliver(self, data: bytes) -> None:
+        if self._connection.state is not ConnectionState.CLOSED:
+            self._events = self._parse(data)
+            self.wire.dataReceived(b"")
+
+    def _parse(self, data: bytes) -> Iterator[Event]:
+        self._connection.receive_data(data)
+        for event in self._connection.events():
+            if isinstance(event, Pong):
+                self._betweenFrames = len(data) == 1
+                self.monitor.pongReceived()
+            elif isinstance(event, Ping) and not (self._isOpen() and self.monitor.pingReceived()):
+                continue
+            yield event
+
+    def _isOpen(self) -> bool:
+        return self._connection.state is ConnectionState.OPEN
+
+    def ping(self) -> None:
+        self.wire.transport.write(emptyPing(self._isClient))
+
+    def close(self, reason: Exception | None) -> None:
+        if self._isOpen():
+            self.wire.transport.write(self.send(CloseConnection(*closeStatus(reason))))
+            self._dropped = True
+        self.wire.transport.loseConnection()
+
+    def _failConnect(self, connectionLost: Callable[[Failure], None], reason: Failure) -> None:
+        """Twisted's `connect()` would wait for ever on a connection that ends in its handshake."""
+        self._connectionLost.undo()
+        try:
+            connectionLost(reason)
+        finally:
+            if connecting := getattr(self.wire, "_done", None):
+                connecting.errback(self.monitor.reason or reason)
+
+
+class _WebSocketDriver(Driver):
+    handshake = True
+
+    def attach(self, protocol: Any, monitor: Monitor) -> None:
+        def negotiationFinished(original: Callable[[], object]) -> object:
+            monitor.handshakeDone()
+            return original()
+
+        monitor.patch(protocol, "negotiationFinished", negotiationFinished)
+
+    def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
+        protocol._heartbeatFraming.close(reason)
+
+
+def _watching(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """A `negotiationStarted` that calls `original` with the connection watched."""
+
+    @wraps(original)
+    def negotiationStarted(self: Any, transport: Any) -> None:
+        isWire = isinstance(transport, _WebSocketWireProtocol)
+        if isWire and not isinstance(transport._wsconn, _Framing):
+            self._heartbeatFraming = _Framing(self, transport)
+            self.makeConnection(transport.transport)  # which comes back here
+        else:
+            original(self, transport)
+
+    negotiationStarted.watches = True  # type: ignore[attr-defined]
+    return negotiationStarted
+
+
+def _passOn(protocol: Any, name: str, *args: object) -> None:
+    """Call the callback of a base that is listed after ours, if there is one."""
+    callback = getattr(super(IdleStateProtocol, protocol), name, None)
+    if callback is not None:
+        callback(*args)
+
+
+class WebSocketHeartbeat(HeartbeatProtocol, driver=_WebSocketDriver()):
+    """
+    A base class for a `twisted.web.websocket` protocol, server or client, that sends ping frames.
+
+        class Echo(WebSocketHeartbeat):
+            pingInterval = 20
+
+            def textMessageReceived(self, message):
+                self.transport.sendTextMessage(message)
+
+    Override the callbacks that you need; none has to call `super()`.
+
+    @ivar transport: The `WebSocketTransport`, from `negotiationStarted` on.
+    """
+
+    transport: WebSocketTransport
+    _heartbeatFraming: _Framing
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.negotiationStarted, "watches"):
+            cls.negotiationStarted = _watching(cls.negotiationStarted)  # type: ignore[method-assign]
+
+    @_watching
+    def negotiationStarted(self, transport: WebSocketTransport) -> None:
+        """The connection is made, and the opening handshake has begun."""
+        _passOn(self, "negotiationStarted", transport)
+
+    def negotiationFinished(self) -> None:
+        """The handshake is over, and messages may be sent."""
+        _passOn(self, "negotiationFinished")
+
+    def textMessageReceived(self, message: str) -> None:
+        """The peer sent text."""
+        _passOn(self, "textMessageReceived", message)
+
+    def bytesMessageReceived(self, data: bytes | bytearray) -> None:
+        """The peer sent bytes."""
+        _passOn(self, "bytesMessageReceived", data)
+
+    def pongReceived(self, payload: bytes = b"") -> None:
+        """The peer sent a pong. Those that answer the heartbeat are empty."""
+        _passOn(self, "pongReceived", payload)
+
+    def connectionLost(self, reason: Failure) -> None:
+        """The connection has ended; after a drop, with a `HeartbeatTimeout`."""
+        _passOn(self, "connectionLost", reason)
+
+    def sendPing(self) -> None:
+        self._heartbeatFraming.ping()
+
+    def makeConnection(self, transport: ITransport) -> None:
+        """
+        Watch the byte stream under the WebSocket.
+
+        Given a stream of its own, as by `SimulatedConnection`, this is the server's end of a
+        WebSocket whose opening handshake is over.
+        """
+        framing = getattr(self, "_heartbeatFraming", None)
+        bare = framing is None or framing.wire.transport is not transport
+        if framing is None or bare:
+            wire = _WebSocketWireProtocol(Connection(SERVER), lambda *args: None, self)
+            wire.transport = transport
+            framing = self._heartbeatFraming = _Framing(self, wire)
+        framing.monitor = monitorOf(self)
+        self.transport = framing.wire
+        self.negotiationStarted(framing.wire)
+        if bare:
+            self.negotiationFinished()
+
+    def dataReceived(self, data: bytes) -> None:
+        self._heartbeatFraming.feed(data)
