@@ -61,7 +61,7 @@ class Metrics:
 
     def _text(self, process: bytes) -> Iterator[bytes]:
         view = self._front.view
-        services = list(view.roster.services.values()) if view.ready else []
+        services = [each for _, each in sorted(view.roster.services.items())] if view.ready else []
         yield from self._daemon(services)
         yield from _family(
             "members",

@@ -1,4 +1,4 @@
-"""Small servers on loopback: the far ends of webhooks, an exporter, another site."""
+"""Small servers on loopback: the far ends of webhooks, and an exporter."""
 
 import email
 import email.policy

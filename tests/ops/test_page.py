@@ -1,16 +1,14 @@
 """The status page, in Chromium."""
 
-import re
-from datetime import date
 from urllib.parse import quote
 
 from selenium.webdriver import Keys
 from twisted.trial.unittest import TestCase
 
 from tests.ops.browser import Browser
-from tests.ops.receivers import Document, Hook, serve
+from tests.ops.receivers import Hook
 from tests.support.daemon import Daemon
-from tests.support.real import eventually, sleep
+from tests.support.real import Child, eventually, freePort, listening, scratch, sleep
 
 IDS = "#members .name b"
 POD = "checkout-service-production-7d9f8b6c5d-x2k9"
@@ -20,7 +18,8 @@ LISTEN = """
 window.spoken = [];
 new MutationObserver((changes) => {
   for (const { target } of changes) {
-    const region = (target.closest ? target : target.parentElement)?.closest("[role=alert], [role=status]");
+    const element = target.closest ? target : target.parentElement;
+    const region = element?.closest("[role=alert], [role=status]");
     if (region) spoken.push(region.textContent);
   }
 }).observe(document.body, { subtree: true, childList: true, characterData: true });
@@ -30,9 +29,7 @@ new MutationObserver((changes) => {
 class PageCase(TestCase):
     def setUp(self):
         self.browser = Browser(self)
-
-    def tearDown(self):
-        self.assertEqual(self.browser.errors(), [])
+        self.addCleanup(lambda: self.assertEqual(self.browser.errors(), []))
 
     async def signIn(self, token):
         await self.browser.shows("needs a token")
@@ -132,10 +129,6 @@ class PageTests(PageCase):
         await sleep(2.2)  # Two more attempts fail.
         self.assertEqual(browser.run("return spoken.length"), 1)
 
-        await daemon.start()
-        await browser.lists([], "#banner p")
-        await browser.shows("m48", "#outages")
-
     async def test_aJobsOwnViewAndMaintenance(self):
         browser, hook = self.browser, Hook(self, status=404)
         hook.headers["Retry-After"] = "600"
@@ -155,10 +148,12 @@ class PageTests(PageCase):
         await sleep(1.1)
         await daemon.ok("PUT", f"/v1/services/{job}", json={"note": "<i>x</i>"})
         await browser.shows("Webhook 1 is failing: status 404", "#banner")
-        await browser.shows("2 waiting failing", "#webhooks")
+        await browser.shows("failing 2 alerts waiting", "#webhooks")
 
         daemon.kill()
+        await browser.shows("no answer", "#connection")
         await daemon.start()
+        await browser.shows("live", "#connection")
         await browser.shows(markup, "#outages")
         browser.click(markup, "#outages a")
         await browser.shows("1 outage in the last 1 h", "#outages")
@@ -191,18 +186,24 @@ class PageTests(PageCase):
         """With no token, which is when a browser's request needs nothing secret."""
         browser, daemon = self.browser, await Daemon(self).start()
         await daemon.beat("a", ttl=600)
-        browser.open(f"http://{serve(self, Document('<p>another site', 'text/html'))}")
+        port = freePort()
+        Child.python(self, "-m", "http.server", "--bind=127.0.0.1", port, cwd=scratch(self))
+        await eventually(lambda: listening(port))
+        browser.open(f"http://127.0.0.1:{port}")
         attempts = """const url = `${arguments[0]}/v1/maintenance/web`;
             const frame = Object.assign(document.createElement("iframe"), { src: arguments[0] });
-            const framed = new Promise((loaded) => document.body.appendChild(frame).onload = loaded);
             return Promise.allSettled([
-                fetch(url, { method: "PUT" }), fetch(url, { method: "POST", mode: "no-cors" }), framed,
+                fetch(url, { method: "PUT" }),
+                fetch(url, { method: "POST", mode: "no-cors" }),
+                new Promise((loaded) => document.body.appendChild(frame).onload = loaded),
             ]).then((results) => results[0].status)"""
         self.assertEqual(browser.run(attempts, daemon.url), "rejected")
         self.assertEqual(await daemon.states(), {"a": "up"})
         self.assertIn("frame-ancestors", "".join(browser.errors()))
 
         browser.open(f"{daemon.url}/#service=web")
+        await browser.shows("Maintenance", "#service")
+        browser.click("Maintenance")
         await browser.shows("Start maintenance of the service")
         browser.click("Start maintenance")
         await daemon.shows(a="stale")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
@@ -10,6 +11,7 @@ from heartbeat_tw._daemon.alerts.flaps import WINDOW, Flaps
 from heartbeat_tw._daemon.alerts.interfaces import NotAccepted, Target
 from heartbeat_tw._daemon.alerts.post import Post
 from heartbeat_tw._registry.entries import AlertEntry
+from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.interfaces import Front
 from heartbeat_tw._registry.requests import Delivered
 from heartbeat_tw._registry.supervisor import Supervisor
@@ -111,10 +113,12 @@ class Webhook:
             return self._failed(error)
         if self._failing:
             _log.info("webhook {number} works again", number=self.number)
-        self._delivered, self._failures, self._failing = post.last, 0, None
+        self._failures, self._failing = 0, None
         self._flaps.posted(post)
-        if self._front.leading:
-            self._front.submit(Delivered(self._target.key, post.last, post.dropped))
+        if self._front.leading:  # or else the next leader repeats the post
+            self._delivered = post.last
+            with suppress(Unavailable):  # The daemon is stopping, and its next run repeats it.
+                self._front.submit(Delivered(self._target.key, post.last, post.dropped))
         return 0 if post.full else SPACING
 
     def _failed(self, error: NotAccepted) -> float:

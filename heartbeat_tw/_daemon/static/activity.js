@@ -1,6 +1,6 @@
 // The side of the overview: what has happened, and how the daemons and their webhooks are doing.
 
-import { count, span } from "./format.js";
+import { count, plural, span } from "./format.js";
 import { List, Name, Time, keyOf, reasonText } from "./parts.js";
 import { href } from "./place.js";
 import { html } from "./library.js";
@@ -22,7 +22,7 @@ export function Outages({ view, here, more }) {
       <${List} items=${view.outages} rowKey=${outageKey} row=${row} scope=${href(here)} />
       ${!view.outages.length && html`<p class="faint">None on record.</p>`}
       ${view.olderOutages && html`
-        <p class="faint">${view.outages.length < 1000 ? html`<button class="link" onClick=${more}>Show older</button>` : "Filter to find older ones."}</p>`}
+        <p class="faint">${view.outages.length <= 250 ? html`<button class="link" onClick=${more}>Show older</button>` : "Filter to find older ones."}</p>`}
     </section>`;
 }
 
@@ -63,10 +63,11 @@ export function Daemons({ view: { daemons } }) {
 export function Webhooks({ view: { webhooks } }) {
   const row = ({ number, backlog, dropped, problem }) => html`
     <div class="line">
-      <span>Webhook ${number} <span class="faint small">${[
-        backlog && `${count(backlog)} waiting`, dropped && `${count(dropped)} dropped`,
-      ].filter(Boolean).join(", ")}</span></span>
+      <span>Webhook ${number}</span>
       <span class="state ${problem ? "down" : "up"}">${problem ? "failing" : "ok"}</span>
+    </div>
+    <div class="faint small">
+      ${[backlog && `${plural(backlog, "alert")} waiting`, dropped && `${count(dropped)} dropped`].filter(Boolean).join(", ")}
     </div>`;
   return webhooks.length > 0 && html`
     <section id="webhooks" class="card" data-tab="daemon">

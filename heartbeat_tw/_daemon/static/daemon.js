@@ -16,7 +16,8 @@ export class Refusal extends Error {
 export async function request(method, path, parameters, signal) {
   const token = sessionStorage.token?.replace(/[^ -~]/g, "?"); // fetch throws on anything else
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
-  const response = await fetch(`${path}?${query}`, {
+  // The page's own address may hold a proxy's password, which fetch refuses.
+  const response = await fetch(new URL(`${path}?${query}`, location.origin + location.pathname), {
     method,
     headers: token ? { Authorization: `Bearer ${token}` } : {},
     signal: AbortSignal.any([AbortSignal.timeout(PATIENCE), signal].filter(Boolean)),

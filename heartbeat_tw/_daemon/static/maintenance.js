@@ -25,9 +25,11 @@ export function Maintenance({ view, service, id, refresh }) {
 
   async function submit(event) {
     event.preventDefault();
+    const form = event.target;
     const path = `v1/maintenance/${names.map(encodeURIComponent).join("/")}`;
     try {
-      await request(own ? "DELETE" : "PUT", path, Object.fromEntries(new FormData(event.target)));
+      await request(own ? "DELETE" : "PUT", path, Object.fromEntries(new FormData(form)));
+      form.querySelector("button")?.focus(); // The fields are about to go.
       setOutcome({ text: own ? "Maintenance has ended." : "Maintenance has started.", class: "unseen" });
     } catch (error) {
       const text = error.status ? `Refused: ${error.message}` : "The daemon did not answer.";

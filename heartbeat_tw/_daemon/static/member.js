@@ -41,11 +41,11 @@ export function Member({ view, place: { service, id }, refresh }) {
 
 function Record({ member, now }) {
   const { schedule, due, started, lastFailure: failure } = member;
-  const moment = (at) => html`<${Time} at=${at} /> <span class="faint">${at > now ? `in ${span(at - now)}` : `${span(now - at)} ago`}</span>`;
+  const moment = (at) => html`<${Time} at=${at} /> <span class="faint whole">${at > now ? `in ${span(at - now)}` : `${span(now - at)} ago`}</span>`;
   const facts = {
     "Address": member.address,
     "Last heard": member.silentFor !== null && `${span(member.silentFor)} ago`,
-    "ttl": exact(member.ttl),
+    "ttl": !schedule?.cron && exact(member.ttl),
     "Stale after": member.stale && exact(member.stale),
     "Schedule": schedule?.cron && html`<code>${schedule.cron}</code> <span class="faint">${schedule.tz}</span>`,
     "Grace": schedule && exact(schedule.grace),

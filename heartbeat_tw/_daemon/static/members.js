@@ -50,7 +50,7 @@ function Row({ member, gone, now }) {
       <td>
         ${gone ? "no longer in this list" : html`
           <${State} condition=${condition} />
-          <div class="faint small">for ${span(now - (maintenance ?? member).since)}</div>`}
+          <div class="faint small whole">for ${span(now - (maintenance ?? member).since)}</div>`}
       </td>
       <td>
         <${Name} ...${member} />

@@ -9,6 +9,7 @@ import { useSteadyRows } from "./steady.js";
 export const CONDITIONS = { down: "down", conflict: "in conflict", stale: "stale", maintenance: "in maintenance", up: "up" };
 
 const REASONS = {
+  silent: "it fell silent",
   closed: "its connection closed",
   failed: "its run failed",
   hung: "its run did not end in time",
@@ -24,7 +25,7 @@ export function explain({ state, reason, maintenance, conflict, lastFailure }) {
   return [
     maintenance && state === "down" && "down",
     maintenance?.reason,
-    REASONS[reason] && REASONS[reason] + failure,
+    reason !== "silent" && REASONS[reason] && REASONS[reason] + failure,
     conflict && "two processes are using this id",
   ].filter(Boolean).join("; ");
 }
@@ -39,7 +40,7 @@ export const Name = ({ service, id }) => html`
   <a class="name" href=${href({ service, id })}><span class="faint">${service} /</span> <b>${id ?? "every member"}</b></a>`;
 
 /** Each entry leads to the members that share it. */
-export const Tags = ({ meta }) => html`
+export const Tags = ({ meta }) => Object.keys(meta).length > 0 && html`
   <span class="tags">
     ${Object.entries(meta).map(([key, value]) => html`
       <a key=${key} class="tag" href=${href({ q: pair(key, value) })}>${pair(key, value)}</a>`)}

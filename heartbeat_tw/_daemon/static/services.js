@@ -4,7 +4,7 @@ import { count, plural } from "./format.js";
 import { Maintenance } from "./maintenance.js";
 import { CONDITIONS, List } from "./parts.js";
 import { href } from "./place.js";
-import { html, useState } from "./library.js";
+import { html, useEffect, useState } from "./library.js";
 
 export function Services({ view, here, more }) {
   const { services, serviceCount, hurtCount } = view;
@@ -40,13 +40,23 @@ function Summary({ service: { name, counts, hurt }, here }) {
     </a>`;
 }
 
+/** The form has to be asked for, since it takes a whole service out. */
 export function Service({ view, here, refresh }) {
+  const [asked, setAsked] = useState(false);
+  const inForce = Boolean(view.maintenance.service);
+  useEffect(() => {
+    if (inForce) setAsked(true); // so that the focus has somewhere to stay when it ends
+  }, [inForce]);
   return html`
     <section id="service" class="card" data-tab="members">
       <div class="heading">
         <h2>${here.service}</h2>
-        <a class="link" href=${href({ ...here, service: "" })}>All services</a>
+        <span class="actions">
+          ${view.mayWrite && !inForce && html`
+            <button class="link" aria-expanded=${String(asked)} onClick=${() => setAsked(!asked)}>Maintenance</button>`}
+          <a class="link" href=${href({ ...here, service: "" })}>All services</a>
+        </span>
       </div>
-      <${Maintenance} view=${view} service=${here.service} refresh=${refresh} />
+      ${(inForce || (asked && view.mayWrite)) && html`<${Maintenance} view=${view} service=${here.service} refresh=${refresh} />`}
     </section>`;
 }

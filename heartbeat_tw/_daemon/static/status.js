@@ -32,7 +32,7 @@ function Page() {
     sessionStorage.token = token;
     refresh();
   }
-  const more = (list) => setLimits({ ...limits, [list]: limits[list] * 5 });
+  const more = (list) => setLimits({ ...limits, [list]: view[list].length * 5 });
 
   // What is drawn follows the last answer, which may be for the place before this one.
   const shown = { view, place: parameters, refresh };

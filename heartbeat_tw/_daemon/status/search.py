@@ -6,15 +6,14 @@ change at any yield.
 """
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from heartbeat_tw._daemon.listing import slices, troubled
 from heartbeat_tw._daemon.status.filter import CONDITIONS, Filter, Members, condition, select
-from heartbeat_tw._registry.entries import MemberEntry
+from heartbeat_tw._registry.entries import MemberEntry, Outage
 from heartbeat_tw._registry.events import Event
-from heartbeat_tw._registry.history import Outage
 from heartbeat_tw._registry.roster import Roster, Service
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._wire.record import UP

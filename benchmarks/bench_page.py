@@ -1,0 +1,93 @@
+"""What the status page and Prometheus ask of a large registry: the wait, and what a ping feels."""
+
+import json
+import socket
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from urllib.parse import urlencode
+
+from benchmarks import servers
+from benchmarks.harness import Table, progress
+
+SERVICES = 50
+FILTERS = ("", "down", "node-4242", "zone=z3", "host-77", "zone=z3 example 99", "nothing")
+ABANDONED = 60
+
+
+def register(daemon: servers.Daemon, lines: bytes) -> None:
+    servers.pipeline([daemon.connect()], [lines], b"ok\n")
+
+
+def observed(daemon: servers.Daemon, action: Callable[[], object], times: int = 3) -> list[str]:
+    """The median time of `action`, and the longest wait of a ping meanwhile."""
+
+    def timed() -> float:
+        started = time.perf_counter()
+        action()
+        return time.perf_counter() - started
+
+    pinging, worst = daemon.connect(), 0.0
+    with ThreadPoolExecutor(1) as thread:
+        runs = [thread.submit(timed) for _ in range(times)]
+        while not runs[-1].done():
+            started = time.perf_counter()
+            servers.ping([pinging])
+            worst = max(worst, time.perf_counter() - started)
+            time.sleep(0.005)
+    took = statistics.median(run.result() for run in runs)
+    return [f"{took * 1000:,.0f} ms", f"{worst * 1000:.0f} ms"]
+
+
+def page(members: int) -> Table:
+    rows = []
+    with servers.Daemon("--state", ":memory:") as daemon:
+        dead = members // 100
+        register(daemon, servers.beatLines(range(dead), 0.1, SERVICES))
+        register(daemon, servers.beatLines(range(dead, members), 3600, SERVICES))
+        servers.until(lambda: daemon.count("down") == dead)
+        for text in FILTERS:
+            ask = partial(daemon.get, f"/v1/overview?{urlencode({'q': text})}")
+            matched = f"{ask()['matched']:,}"
+            rows.append([f"`{text}`" if text else "none", matched, *observed(daemon, ask)])
+    header = [f"filter, on {members:,} members", "matches", "answer", "longest ping"]
+    return Table("page", header, rows)
+
+
+def prometheus(services: int, members: int) -> Table:
+    with servers.Daemon("--state", ":memory:") as daemon:
+        register(daemon, servers.beatLines(range(services), 0.1, services))
+        register(daemon, servers.beatLines(range(services, members), 3600, services))
+        servers.until(lambda: daemon.count("down") == services)
+        get = partial(servers.fetch, daemon.httpPort, "GET")
+        if len(json.loads(get("/v1/prometheus"))) != members - services:
+            raise RuntimeError("discovery does not list the members that are up")
+
+        def abandon() -> None:
+            for _ in range(ABANDONED):
+                with socket.create_connection(("127.0.0.1", daemon.httpPort)) as scrape:
+                    scrape.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            time.sleep(1)
+
+        rows = []
+        for name, action in (
+            ("a scrape", partial(get, "/metrics")),
+            (f"{ABANDONED} scrapes, abandoned, and the second after", abandon),
+            ("discovery of every member", partial(get, "/v1/prometheus")),
+        ):
+            action()
+            before = daemon.cpu()
+            action()
+            cpu = f"{(daemon.cpu() - before) * 1000:.0f} ms"
+            rows.append([name, cpu, observed(daemon, action)[1]])
+    header = [f"{members:,} members in {services:,} services", "daemon's CPU", "longest ping"]
+    return Table("prometheus", header, rows)
+
+
+def run(quick: bool) -> Iterator[Table]:
+    progress("the status page")
+    yield page(20_000 if quick else 1_000_000)
+    progress("Prometheus")
+    yield prometheus(*((500, 5000) if quick else (10_000, 100_000)))

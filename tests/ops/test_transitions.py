@@ -1,0 +1,36 @@
+from twisted.logger import capturedLogs, formatEvent
+from twisted.trial.unittest import TestCase
+
+from heartbeat_tw._daemon.transitions import PER_SECOND, TransitionLog
+from tests.ops.fleet import Fleet
+
+
+class TransitionLogTests(TestCase):
+    def setUp(self):
+        self.fleet = Fleet()
+        TransitionLog(self.fleet.view, self.fleet.timer)
+
+    def test_aDeathIsAWarningAndANameStaysText(self):
+        with capturedLogs() as events:
+            self.fleet.down("web", "{a}")
+        self.assertEqual(
+            [(event["log_level"].name, formatEvent(event)) for event in events],
+            [("info", "'web' '{a}': new -> up"), ("warn", "'web' '{a}': up -> down (silent)")],
+        )
+
+    def test_aBurstIsCounted(self):
+        with capturedLogs() as events:
+            self.fleet.up("web", *map(str, range(PER_SECOND + 50)))
+            self.fleet.advance(1)
+            self.fleet.up("web", "late")
+        self.assertEqual(
+            list(map(formatEvent, events[PER_SECOND:])),
+            ["50 more changes in the last second", "'web' 'late': new -> up"],
+        )
+
+    def test_aViewThatIsLoadedAnew(self):
+        with capturedLogs() as events:
+            self.fleet.view.log.reset("another", 5000)
+            self.fleet.up("web", "a")
+            self.fleet.advance(1)
+        self.assertEqual(list(map(formatEvent, events)), ["'web' 'a': new -> up"])
