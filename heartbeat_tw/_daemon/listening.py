@@ -11,9 +11,11 @@ from typing import Any
 from twisted.internet.address import UNIXAddress
 from twisted.internet.defer import maybeDeferred
 from twisted.internet.endpoints import quoteStringArgument, serverFromString
+from twisted.internet.interfaces import IProtocolNegotiationFactory
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.python.failure import Failure
+from zope.interface import alsoProvides
 
 from heartbeat_tw._daemon.access import isLoopback
 
@@ -39,6 +41,7 @@ def listen(reactor: Any, description: str, factory: ServerFactory) -> Any:
         raise CannotListen("the endpoint must be one that can listen at once")
     if isinstance(port := results[0], Failure):
         raise CannotListen(port.getErrorMessage())
+    _negotiateThroughWrappers(port, factory)
     if hasattr(port, "socket"):
         if "backlog=" not in description:
             # Twisted's 50 would turn most of a reconnecting fleet away, for seconds.
@@ -48,6 +51,14 @@ def listen(reactor: Any, description: str, factory: ServerFactory) -> Any:
             with contextlib.suppress(AttributeError, OSError):
                 port.socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return port
+
+
+def _negotiateThroughWrappers(port: Any, factory: Any) -> None:
+    """TLS asks the factory just inside it for ALPN, and that of `haproxy:` has no answer."""
+    wrapper = getattr(port, "factory", None)
+    while (wrapper := getattr(wrapper, "wrappedFactory", factory)) is not factory:
+        wrapper.acceptableProtocols = factory.acceptableProtocols
+        alsoProvides(wrapper, IProtocolNegotiationFactory)
 
 
 def _endpoint(reactor: Any, description: str) -> Any:

@@ -186,10 +186,9 @@ class PacedProtocol(Protocol):
             self.transport.loseConnection()
 
     def _release(self) -> None:
-        """Leave the transport as it was given."""
+        """Stop steering the transport."""
         self._end()
         self.transport.unregisterProducer()
-        self.stopProducing()
         if self._paused:
             self.transport.resumeProducing()  # A TLS close, too, is finished by reading.
 

@@ -14,6 +14,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 from twisted.python.threadpool import ThreadPool
 
+from heartbeat_tw._daemon import collector
 from heartbeat_tw._daemon.access import Access, readTokens
 from heartbeat_tw._daemon.alerts.delivery import Webhook
 from heartbeat_tw._daemon.alerts.interfaces import Target
@@ -105,14 +106,13 @@ class Daemon(Service):
             self.privilegedStartService()
         super().startService()  # type: ignore[no-untyped-call]
         installWheel(self._reactor)  # for its cheaper dispatch of each read
-        # The registry makes long-lived objects and few cycles: collecting often only costs time.
-        gc.set_threshold(50_000, 2, 20)
         if self._cluster:
             kinds = prefixes(self._options["http"])
             address = self._listening["http"].getHost()
             self._cluster.listening(address, bool(kinds & {"ssl", "tls"}), "haproxy" in kinds)
         try:
-            self._front.start()
+            with collector.loading(self._front.view):
+                self._front.start()
         except CannotStart as error:
             raise StartupError(str(error)) from None
         self._disk.start()

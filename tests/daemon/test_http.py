@@ -1,141 +1,195 @@
-import json
-import subprocess
-from urllib.parse import quote
+"""HTTP itself: framing, limits and deadlines, on a simulated clock."""
 
-from prometheus_client.parser import text_string_to_metric_families
-from twisted.internet.threads import deferToThread
-from twisted.trial.unittest import TestCase
+import gc
+import random
+import weakref
+from email.utils import parsedate_to_datetime
+from itertools import pairwise
 
-from tests.support.daemon import Daemon, Lines
-from tests.support.real import eventually, need
+from twisted.internet.protocol import connectionDone
+from twisted.internet.testing import AccumulatingProtocol
+from twisted.trial.unittest import SynchronousTestCase
 
-NASTY = '<b>"é\\ /?#%{x}'
+from heartbeat_tw._daemon.http import Route
+from tests.daemon.support import Served, head
+
+MEMBER = "/v1/services/web/a"
+CHUNKED = head("PUT", MEMBER, {"Transfer-Encoding": "chunked"})
 
 
-class HTTPTests(TestCase):
-    async def setUp(self):
-        self.daemon = await Daemon(self).start()
+class HTTPCase(SynchronousTestCase):
+    def setUp(self):
+        self.rig = Served()
+        self.client = self.rig.http()
 
-    async def curl(self, path, *options):
-        command = [need("curl"), "-s", "--noproxy", "*", *options, self.daemon.url + path]
-        return json.loads(await deferToThread(subprocess.check_output, command))
+    def route(self, handler):
+        self.rig.ports.router.add([Route("GET", "/test", handler)])
 
-    async def test_curlIsAWholeClient(self):
-        path = "/v1/services/web/a"
-        await self.curl(f"{path}?TTL=5m&address=[::1]:80&zone=Zürich;1", "-gXPUT")
-        member = await self.curl(path, "-XPUT", "-d", '{"meta": {"load": 0.5}}\r\n')
-        self.assertEqual(
-            [member[key] for key in ("state", "ttl", "address", "meta")],
-            ["up", 300, "[::1]:80", {"zone": "Zürich;1", "load": 0.5}],
+
+class FramingTests(HTTPCase):
+    def test_anySplitOfAPipelineGivesTheSameAnswers(self):
+        script = b"".join(
+            [
+                head("PUT", MEMBER, {"Content-Length": 5}) + b"n=one\r\n",
+                CHUNKED + b"2;x=y\r\nn=\r\n3\r\ntwo\r\n0\r\nTrailer: z\r\n\r\n",
+                head("GET", "/nowhere"),
+                head("GET", MEMBER, {"Connection": "Upgrade", "Upgrade": "h2c"}),
+                head("POST", MEMBER + "?n=three", {"Content-Length": 0}),
+            ]
         )
-        await self.curl(f"{path}?ttl=0.3", "-XPUT")
-        await self.daemon.shows(a="down")
-        self.assertGreaterEqual((await self.curl(path))["silentFor"], 0.3)
-        counts = (await self.curl("/v1/services/"))["services"]
-        self.assertEqual(counts, [{"name": "web", "up": 0, "stale": 0, "down": 1}])
-        await self.curl(path, "-XDELETE")
-        self.assertEqual(await self.daemon.members(), {})
+        rng = random.Random(1)
+        for pieces in (1, len(script), *(rng.randrange(2, 30) for _ in range(60))):
+            cuts = [0, *sorted(rng.sample(range(1, len(script)), pieces - 1)), len(script)]
+            for start, end in pairwise(cuts):
+                self.client.write(script[start:end])
+            answers = [a.json.get("meta", {}).get("n", a.status) for a in self.client.answers()]
+            self.assertEqual(answers, ["one", "two", 404, "two", "three"])
 
-    async def test_badRequestsNameTheCauseAndChangeNothing(self):
-        member = "/v1/services/web/a"
-        for method, path, options, code, cause in [
-            ("PUT", member + "?ttl=soon", {}, 400, "ttl must be a duration"),
-            ("PUT", member, {"data": b"ttl=30"}, 400, "not JSON"),
-            ("PUT", member, {"data": b"[" * 9000}, 400, "not JSON"),
-            ("PUT", member, {"data": b"[]"}, 400, "JSON object"),
-            ("PUT", member, {"data": b" " * 500_000}, 413, "16384 bytes"),
-            ("PUT", member + "%0A", {}, 400, "control character"),
-            ("PUT", member + "%FF", {}, 400, "not UTF-8"),
-            ("PUT", member + "?" + "x" * 20_000, {}, 431, "16384 bytes"),
-            ("POST", member, {"data": {"ttl": "30"}}, 405, "use PUT"),
-            ("OPTIONS", member, {}, 405, "not allowed"),
-            ("GET", member + "?ttl=30", {}, 404, "a beat is a PUT"),
-            ("PUT", "/v1/services/web", {}, 405, "use GET"),
-            ("GET", "/v2", {}, 404, "no such path"),
-            ("GET", "/v1/services/web?state=dead", {}, 400, "up, stale or down"),
-            ("GET", "/v1/services/web?limit=0", {}, 400, "limit must be"),
-            ("GET", "/v1/events?servce=web", {}, 400, "unknown parameter 'servce'"),
-            ("PUT", member, {"headers": {"Host": "rebound.example:8741"}}, 403, "Host"),
-            ("GET", "/v1/services", {"headers": {"Host": "127.0.0.1.example"}}, 403, "Host"),
+    def test_whatClientsAndProxiesExpect(self):
+        answer = self.client.request("GET", "http://localhost:8741/v1/services?state=up")
+        self.assertEqual(answer.json["services"], [])
+        self.assertEqual(parsedate_to_datetime(answer.headers["Date"]).timestamp(), 1000)
+        self.assertEqual(self.client.request("GET", "http://else.example/v1/services").status, 403)
+        self.assertEqual(self.client.request("PUT", "/v1/services").headers["Allow"], "GET, HEAD")
+        for path in ("/v1/services", "/v1/events", "/", "/v1/snapshot"):
+            self.assertEqual(self.client.request("HEAD", path).status, 200)
+        self.assertEqual((self.rig.ports.watchers.count, self.client.closed), (0, False))
+
+    def test_aClientThatWaitsToSendItsBodyIsAskedForIt(self):
+        self.client.write(head("PUT", MEMBER, {"Content-Length": 5, "Expect": "100-continue"}))
+        self.assertEqual(self.client.read(), b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.client.write(b"ttl=7")
+        self.assertEqual(self.client.answers()[0].json["ttl"], 7)
+
+    def test_theLastRequestEndsTheConnection(self):
+        for last in (b"GET /healthz HTTP/1.0\r\n\r\n", head("GET", "/", {"Connection": "close"})):
+            client = self.rig.http()
+            client.write(last + head("PUT", MEMBER))
+            self.assertEqual([each.status for each in client.answers()], [200])
+            self.assertEqual((client.closed, self.rig.state("a")), (True, None))
+
+    def test_whatCannotBeReadIsRefusedAndNothingAfterItIsTaken(self):
+        for data, status, cause in [
+            (b"ping\n", 400, "not well-formed"),
+            (b"\x16\x03\x01\x02\x00", 400, "not well-formed"),
+            (head("PUT", MEMBER + "?" + "x" * 20_000), 431, "16384 bytes"),
+            (head("PUT", MEMBER, {f"H{n}": n for n in range(101)}), 431, "100 headers"),
+            (head("PUT", MEMBER, {"Content-Length": 10**12}), 413, "16384 bytes"),
+            (head("PUT", MEMBER, {"Content-Length": -1}), 400, "Content-Length"),
+            (CHUNKED.replace(b"\r\n", b"\r\nContent-Length: 3\r\n", 1), 400, "Content-Length"),
+            (CHUNKED.replace(b"chunked", b"gzip, chunked"), 400, "Transfer-Encoding"),
+            (CHUNKED + b"zz\r\n", 400, "chunked body"),
+            (CHUNKED + b"1\r\n \r\n" * 17_000, 413, "16384 bytes"),
+            (CHUNKED + b"0\r\nT: " + b"x" * 20_000, 431, "trailers"),
         ]:
-            status, body = await self.daemon.request(method, path, **options)
-            self.assertEqual(status, code, body)
-            self.assertIn(cause, body["error"])
-        for host in ("LocalHost:1", "[::1]:8741"):
-            listed = await self.daemon.ok("GET", "/v1/services", headers={"Host": host})
-            self.assertEqual(listed["services"], [])
+            client = self.rig.http()
+            client.write(data)
+            client.write(head("PUT", MEMBER))
+            (answer,) = client.answers()
+            self.assertEqual(answer.status, status, answer.json)
+            self.assertIn(cause, answer.json["error"])
+            self.rig.advance(2)
+            self.assertTrue(client.closed)
+        self.assertIsNone(self.rig.state("a"))
 
-        chunked = "PUT /v1/services/web/a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
-        for request, status in (
-            ("ping\r", 400),
-            (f"{chunked}5000\r\n{' ' * 0x5000}\r\n0\r\n\r", 413),
+    def test_anUpgradeHandsOverWhatFollows(self):
+        successor = AccumulatingProtocol()
+        self.route(lambda request: request.switch(successor, b"other"))
+        self.assertEqual(self.client.request("GET", "/test").status, 426)
+        self.client.write(head("GET", "/test", {"Upgrade": "other"}) + b"early")
+        self.rig.advance(200)
+        self.client.write(b" late")
+        self.assertEqual((successor.data, self.client.closed), (b"early late", False))
+        self.client.server.connectionLost(connectionDone)
+        self.assertTrue(successor.closed)
+
+    def test_aFailureIsA500OrElseCutsTheAnswer(self):
+        def pieces(size):
+            yield b"x" * size
+            raise MemoryError("secret")
+
+        self.route(lambda request: request.stream(pieces(10)))
+        answer = self.client.request("GET", "/test")
+        self.assertEqual((answer.status, b"secret" in answer.body), (500, False))
+        self.route(lambda request: request.stream(pieces(20_000)))
+        self.client.write(head("GET", "/test"))
+        self.assertTrue(self.client.transport.aborted)
+        self.assertFalse(self.client.read().endswith(b"0\r\n\r\n"))
+        self.assertEqual(len(self.flushLoggedErrors(MemoryError)), 2)
+
+
+class CostTests(HTTPCase):
+    def test_aPipelineIsAnsweredInTurns(self):
+        self.client.server.dataReceived(head("GET", "/healthz") * 1000)
+        self.assertEqual(self.client.transport.value().count(b" 200 "), 1)
+        self.assertEqual(self.client.transport.producerState, "paused")
+        self.assertEqual(self.client.read().count(b" 200 "), 1000)
+        self.assertEqual(self.client.transport.producerState, "producing")
+
+    def test_nothingIsMadeForAClientThatIsNotReading(self):
+        self.rig.lines().send(b"".join(b"beat web %d ttl=1h\n" % n for n in range(1500)))
+        for path in ("/static/status.js", "/v1/services/web?limit=1500", "/v1/snapshot"):
+            slow, stuck = self.rig.http(), self.rig.http()
+            count = 100 if "static" in path else 3
+            for client in (slow, stuck):
+                client.transport.reading = False
+                client.write(head("GET", path) * count)
+                self.assertLess(len(client.transport.value()), 150_000)
+            self.rig.advance(59)
+            slow.readAgain()
+            self.assertEqual([each.status for each in slow.answers()], [200] * count)
+            self.rig.advance(2)
+            self.assertEqual((slow.closed, stuck.transport.aborted), (False, True))
+
+    def test_anAnswerThatIsAbandonedIsNotFinished(self):
+        made = []
+
+        def pieces():
+            for n in range(100):
+                made.append(n)
+                if n == 3:
+                    self.client.server.connectionLost(connectionDone)
+                yield b""
+
+        self.route(lambda request: request.stream(pieces()))
+        self.client.write(head("GET", "/test"))
+        self.assertEqual(made, [0, 1, 2, 3])
+
+    def test_aTrickleIsCutOff(self):
+        for start in (
+            b"GET /healthz HTTP/1.1\r\nX: ",
+            head("PUT", MEMBER, {"Content-Length": 100}),
+            head("PUT", "/v1/snapshot", {"Content-Length": 10**6}),
+            CHUNKED + b"ff\r\n",
         ):
-            raw = await Lines.to(self, self.daemon.httpPort)
-            self.assertIn(f" {status} ", await raw.ask(request))
-            await raw.closed
-        self.assertEqual(await self.daemon.members(), {})
-        self.assertNotIn("Traceback", self.daemon.child.output)
+            client = self.rig.http()
+            client.write(start)
+            for _ in range(4):
+                self.assertFalse(client.closed)
+                client.write(b"x")
+                self.rig.advance(5)
+            self.assertEqual(([a.status for a in client.answers()], client.closed), ([408], True))
 
-    async def test_aPagedListAndAWatchMissNothing(self):
-        lines = await self.daemon.lines()
-        await lines.askAll([f"beat web m{n:04}" for n in range(2500)])
-        view, path, revisions = {}, "/v1/services/web?state=UP", set()
-        while path:
-            page = await self.daemon.ok("GET", path)
-            view.update((member["id"], member["meta"]) for member in page["members"])
-            path, n = page["next"], len(view)
-            revisions.add(page["revision"])
-            await lines.askAll([f"bye web m{n // 2:04}", f"beat web a{n}", f"beat web m0000 n={n}"])
-        (revision,) = revisions
-        await lines.ask("beat other x")
-        watch = await self.daemon.watch(f"service=web&revision={revision}")
-        await eventually(lambda: len(watch.changes) == 9)
-        for change in watch.changes:
-            view[change["id"]] = change["meta"]
-            if change["state"] == "left":
-                del view[change["id"]]
-        self.assertEqual(view, {id: m["meta"] for id, m in (await self.daemon.members()).items()})
+    def test_silenceEndsAConnectionAndBlankLinesDoNotPutThatOff(self):
+        busy, blank, waiting = self.rig.http(), self.rig.http(), self.rig.http()
+        self.rig.journal.held = True
+        waiting.write(head("PUT", MEMBER))
+        for _ in range(3):
+            self.rig.advance(25)
+            busy.request("GET", "/healthz")
+            blank.write(b"\r\n")
+        closed = [client.closed for client in (self.client, blank, busy, waiting)]
+        self.assertEqual(closed, [True, True, False, False])
 
-    async def test_largeMembersMakeShorterPages(self):
-        lines = await self.daemon.lines()
-        await lines.askAll([f"beat web m{n} text={'x' * 4000}" for n in range(1000)])
-        self.assertEqual(len((await self.daemon.ok("GET", "/v1/services/web"))["members"]), 500)
-        self.assertEqual(len(await self.daemon.members()), 1000)
-
-    async def test_aWatchResumesOrIsToldToStartAgain(self):
-        first = await self.daemon.watch("keepalive=0.1")
-        await self.daemon.beat("a")
-        await eventually(lambda: first.changes and first.comments > 2)
-        await first.close()
-        await self.daemon.beat("b")
-        header = f"Last-Event-ID: {first.lastId}\r\n"
-        second = await self.daemon.watch(header=header)
-        await eventually(lambda: second.changes)
-        self.assertEqual([change["id"] for change in second.changes], ["b"])
-
-        self.daemon.kill()
-        await self.daemon.start()
-        for id in "cde":
-            await self.daemon.beat(id)
-        third = await self.daemon.watch(header=header)
-        await third.closed
-        self.assertEqual(([name for name, _ in third.named], third.changes), (["reset"], []))
-
-    async def test_namesStayTextInEventsMetricsAndLogs(self):
-        watch = await self.daemon.watch()
-        path = "/v1/services/{0}/{0}".format(quote(NASTY, safe=""))
-        await self.daemon.ok("PUT", path, json={"note": "a\n\ndata: forged\r\n"})
-        await eventually(lambda: watch.changes)
-        (change,) = watch.changes
-        self.assertEqual((change["id"], change["meta"]["note"]), (NASTY, "a\n\ndata: forged\r\n"))
-        await self.daemon.child.says(f"{NASTY!r} {NASTY!r}: new -> up")
-
-        families = text_string_to_metric_families(await self.daemon.ok("GET", "/metrics"))
-        samples = {
-            (s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples
-        }
-        self.assertEqual(samples["heartbeat_members", NASTY, "up"], 1)
-        self.assertEqual(samples["heartbeat_transitions_total", "up"], 1)
-        self.assertEqual(samples["heartbeat_beats_total",], 1)
-        self.assertEqual(samples["heartbeat_watchers",], 1)
-        self.assertGreater(samples["process_open_fds",], 0)
+    def test_aClosedConnectionIsFreedWithoutTheCollector(self):
+        gc.disable()
+        self.addCleanup(gc.enable)
+        self.client.request("PUT", MEMBER)
+        self.client.request("GET", "/v1/services/web")
+        lines = self.rig.lines()
+        lines.send(b"beat web b\n")
+        for client in (self.client, lines, self.rig.watch()):
+            client.server.connectionLost(connectionDone)
+            server = weakref.ref(client.server)
+            client.server = client.transport.producer = None
+            self.assertIsNone(server(), client)

@@ -2,15 +2,16 @@ import random
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from heartbeat_tw._registry.backend import Commit
-from tests.daemon.support import LineClient
-from tests.registry.support import Rig
+from heartbeat_tw._daemon.access import Tokens
+from heartbeat_tw._daemon.lineserver import MAX_UNACKNOWLEDGED
+from heartbeat_tw._registry.errors import Unavailable
+from tests.daemon.support import Served
 
 
 class LineServerTests(SynchronousTestCase):
     def setUp(self):
-        self.rig = Rig()
-        self.client = LineClient(self.rig)
+        self.rig = Served()
+        self.client = self.rig.lines()
 
     def test_anySplitOfTheBytesGivesTheSameReplies(self):
         script = "Beat web é ttl=5m\r\n\nping\nxping\nping\n bye web é\nbeat web\nPING \n".encode()
@@ -26,65 +27,108 @@ class LineServerTests(SynchronousTestCase):
             self.assertEqual([reply.split()[0] for reply in replies], expected)
 
     def test_repliesKeepTheirOrderBehindACommit(self):
-        commit = Commit()
-        self.rig.registry.backend.commitFor = lambda *_: commit
+        self.rig.journal.held = True
         self.assertEqual(self.client.send(b"ping\nbeat web a\n"), ["pong"])
         self.assertEqual(self.client.send(b"ping\n"), [])
-        commit.finish("the disk is full")
+        self.rig.journal.release(Unavailable("the disk is full"))
         self.assertEqual(self.client.send(), ["error try again: the disk is full", "pong"])
 
-    def test_aFloodIsTakenInSlicesAndWaitsForTheDisk(self):
-        commit = Commit()
-        self.rig.registry.backend.commitFor = lambda *_: None if commit.done else commit
-        self.client.server.dataReceived(b"".join(b"beat web %d\n" % n for n in range(15_000)))
-        self.assertEqual(self.rig.registry.roster.size, 100)
+    def test_aFloodIsTakenInTurnsAndWaitsForTheDisk(self):
+        self.rig.journal.held = True
+        self.client.server.dataReceived(b"".join(b"beat web %d\n" % n for n in range(5000)))
+        self.assertEqual(self.rig.front.beats, 0)
         self.assertEqual(self.client.send(), [])
         self.assertEqual(self.client.transport.producerState, "paused")
-        self.assertLess(self.rig.registry.roster.size, 10_200)
-        commit.finish()
-        self.assertEqual(self.client.send(), ["ok"] * 15_000)
+        self.assertLess(self.rig.front.beats, MAX_UNACKNOWLEDGED + 200)
+        self.rig.advance(100)  # Waiting for us is not silence.
+        self.rig.journal.release()
+        self.assertEqual(self.client.send(), ["ok"] * 5000)
         self.assertEqual(self.client.transport.producerState, "producing")
+        self.assertFalse(self.client.closed)
+
+    def test_helloNamesTheProcessThatAByeSpeaksFor(self):
+        self.client.send(b"hello new\nbeat web a\n")
+        self.assertEqual(self.rig.lines().send(b"hello old\nbye web a\n"), ["ok", "ok"])
+        self.assertEqual(self.rig.state("a"), "up")
+        self.assertIn("before the first beat", *self.client.send(b"hello other\n"))
+        self.rig.lines().send(b"hello new\nbye web a\n")
+        self.assertIsNone(self.rig.state("a"))
+
+    def test_aClientWhoseMemberIsRemovedIsClosed(self):
+        self.client.send(b"beat web a\n")
+        self.rig.ok("DELETE", "/v1/services/web/a")
+        self.assertEqual((self.client.closed, self.client.send(b"ping\n")), (True, []))
 
     def test_aTokenComesFirst(self):
-        client = LineClient(self.rig, "s3 cret")
+        client = Served(Tokens(["s3 cret"])).lines()
         for line in (b"ping\n", b"beat web a\n", b"ping\n"):
             self.assertIn("send auth TOKEN first", *client.send(line))
-        self.assertIsNone(self.rig.state("a"))
+        self.assertIsNone(client.rig.state("a"))
         self.assertEqual(client.send(b"AUTH  s3 cret \r\nping\n"), ["ok", "pong"])
         self.assertEqual(self.client.send(b"auth unneeded\n"), ["ok"])
 
     def test_aWrongTokenEndsTheConnection(self):
-        client = LineClient(self.rig, "right")
+        client = Served(Tokens(["right"])).lines()
         self.assertEqual(client.send(b"auth wrong\nauth right\nping\n"), ["error wrong token"])
         self.assertTrue(client.transport.disconnecting)
 
     def test_aBrowserCannotSmuggleABeat(self):
         long = b"POST /" + b"x" * 9000
         for first in (b"POST / HTTP/1.1", long + b" HTTP/1.1", b"\x16\x03\x01\x02\xff"):
-            client = LineClient(self.rig)
+            client = self.rig.lines()
             (reply,) = client.send(first + b"\r\nHost: localhost\r\n\r\nbeat web a\n")
             self.assertIn("not HTTP", reply)
             self.assertTrue(client.transport.disconnecting)
         self.assertIsNone(self.rig.state("a"))
 
-    def test_theSilentAndTheUnauthenticatedAreDropped(self):
-        patient, chatty = LineClient(self.rig), LineClient(self.rig, "token")
+    def test_theSilentAreDropped(self):
+        self.rig.beat("b", ttl="1h")
+        patient, inheriting, pinging = (self.rig.lines() for _ in range(3))
         patient.send(b"beat web a ttl=1h\n")
-        self.rig.advance(59)
-        chatty.send(b"ping\n")
-        self.rig.advance(2)
-        closing = [client.transport.disconnecting for client in (self.client, chatty, patient)]
-        self.assertEqual(closing, [True, True, False])
+        inheriting.send(b"beat web b\n")
+        for _ in range(61):
+            pinging.send(b"ping\n")
+            self.rig.advance(1)
+        clients = self.client, patient, inheriting, pinging
+        self.assertEqual([client.closed for client in clients], [True, False, False, False])
         self.rig.advance(7200, every=60)
-        self.assertTrue(patient.transport.disconnecting)
+        self.assertTrue(patient.closed and inheriting.closed)
+
+    def test_ourOwnStallIsNobodysSilence(self):
+        self.rig.stall(600)
+        self.rig.advance(5)
+        self.assertEqual(self.client.send(b"ping\n"), ["pong"])
+
+    def test_talkingDoesNotExtendTheTimeToAuthenticate(self):
+        chatty = Served(Tokens(["token"])).lines()
+        for _ in range(61):
+            chatty.send(b"ping\n")
+            chatty.rig.advance(1)
+        self.assertTrue(chatty.closed)
 
     def test_oneThatNeverReadsIsNotReadAndThenDropped(self):
         self.client.send(b"beat web a ttl=1d\n")
-        self.client.transport.producer.pauseProducing()
-        self.client.send(b"ping\n" * 1000)
+        self.client.transport.reading = False
+        self.client.write(b"x\n" * 32_000)
         self.assertEqual(self.client.transport.producerState, "paused")
-        self.rig.advance(60)
-        self.assertTrue(self.client.transport.disconnecting)
+        self.assertLess(len(self.client.transport.value()), 200_000)
+        self.rig.advance(61)
+        self.assertTrue(self.client.transport.aborted)
+        self.assertEqual(self.rig.state("a"), "stale")
+
+    def test_aCloseThatDoesNotFinishIsAborted(self):
+        self.rig.advance(61)
+        self.assertEqual((self.client.closed, self.client.transport.aborted), (True, False))
+        self.rig.advance(61)
+        self.assertTrue(self.client.transport.aborted)
+
+    def test_aFailureInOneClientsTurnCostsThatClientAlone(self):
+        other = self.rig.lines()
+        self.client.server._handle = lambda line: 1 / 0
+        self.client.server.dataReceived(b"ping\n" * 100)
+        self.assertEqual(other.send(b"ping\n" * 100), ["pong"] * 100)
+        self.assertTrue(self.client.transport.aborted)
+        self.assertEqual(len(self.flushLoggedErrors(ZeroDivisionError)), 1)
 
     def test_aLastLineWithNoEndIsNotActedOn(self):
         self.client.send(b"beat web a\nbeat web a1")

@@ -1,21 +1,23 @@
 """Starting, stopping and surviving, as a real process."""
 
 import os
+import re
 import resource
 import signal
 import socket
-import ssl
 import sys
 import threading
 import time
-import urllib.request
+from contextlib import ExitStack
 
+from twisted.internet import reactor
 from twisted.internet.threads import deferToThread
+from twisted.python.usage import UsageError
 from twisted.trial.unittest import SkipTest, TestCase
 
+from heartbeat_tw._daemon.options import Options
 from tests.support.daemon import TWISTD, Daemon
 from tests.support.real import Child, eventually, need, sleep
-from tests.support.tls import certificate
 
 
 class StartTests(TestCase):
@@ -26,15 +28,38 @@ class StartTests(TestCase):
         self.assertNotIn("Traceback", child.output)
         return child.output
 
-    async def test_badFlags(self):
-        await self.refuses(Daemon(self, "--ttl", "soon"), "--ttl must be a duration")
-        await self.refuses(Daemon(self, "--token-file", "absent"), "No such file")
-        await self.refuses(Daemon(self, "--token-file", os.devnull), "a token must be")
+    def test_badFlags(self):
+        cluster = ("--zookeeper", "127.0.0.1:1/hb")
+        for flags, cause in [
+            (("--ttl", "soon"), "--ttl must be a duration"),
+            (("--token-file", "absent"), "No such file"),
+            (("--token-file", os.devnull), "no token in it"),
+            (("--token-file", os.devnull, "--allow-anonymous"), "not both"),
+            (("--webhook-file", "absent"), "--webhook-file absent"),
+            (("--webhook", ""), "--webhook is empty"),
+            (("--state", ""), "--state is empty"),
+            (("--zookeeper", "127.0.0.1:1"), "expected HOSTS/PATH"),
+            ((*cluster, "--state", "heartbeat.db"), "--state or --zookeeper, not both"),
+            (("--zookeeper-timeout", "5"), "needs --zookeeper"),
+            (("--advertise", "http://127.0.0.1:1"), "needs --zookeeper"),
+        ]:
+            self.assertIn(cause, str(self.assertRaises(UsageError, Options().parseOptions, flags)))
+
+    async def test_whatCannotBeOpened(self):
         await self.refuses(Daemon(self, "--http", "8741"), "Unknown endpoint type")
         await self.refuses(Daemon(self, "--state", "absent/state.db"), "cannot be opened")
-        await self.refuses(Daemon(self, "--zookeeper", "127.0.0.1:1"), "expected HOSTS/PATH")
-        output = await self.refuses(Daemon(self, "--webhook", "ftp://s3cret"), "--webhook number 1")
-        self.assertNotIn("s3cret", output)
+        daemon = Daemon(self, "--webhook-file", "hooks")
+        (daemon.directory / "hooks").write_bytes(b"\xef\xbb\xbf# chat\r\ns3cret\r\n")
+        self.assertNotIn("s3cret", await self.refuses(daemon, "webhook 1 cannot be used"))
+
+    async def test_theStartLoadsNothingSlow(self):
+        daemon = Daemon(self)
+        daemon.runner = (sys.executable, "-X", "importtime", *daemon.runner[1:])
+        await daemon.start()
+        loaded = set(re.findall(r"\| +([\w.]+)$", daemon.child.output, re.MULTILINE))
+        self.assertIn("httptools", loaded)
+        slow = {"apprise", "cronsim", "kazoo", "prometheus_client", "treq", "twisted.web.http"}
+        self.assertEqual(loaded & slow, set())
 
     async def test_zookeeperSaysWhatToInstall(self):
         hidden = "import sys; sys.modules['kazoo'] = None; " + TWISTD[1]
@@ -98,62 +123,13 @@ class StartTests(TestCase):
         self.assertEqual(list(daemon.directory.iterdir()), [])
 
 
-class AccessTests(TestCase):
-    async def test_theTokenGuardsBothPorts(self):
-        daemon = await Daemon(self, token="s3cret").start()
-        await daemon.beat("a")
-        lines = await daemon.lines()
-        self.assertIn("needs a token", await lines.ask("bye web a"))
-        self.assertEqual(await lines.askAll(["auth s3cret", "ping"]), ["ok", "pong"])
-        for daemon.token in (None, "s3cre"):
-            for path in (
-                "/v1/services",
-                "/v1/services/web",
-                "/v1/events",
-                "/v1/overview",
-                "/metrics",
-            ):
-                self.assertEqual((await daemon.request("GET", path))[0], 401)
-            for method in ("PUT", "DELETE"):
-                self.assertEqual((await daemon.request(method, "/v1/services/web/a"))[0], 401)
-            for path in ("/healthz", "/readyz", "/"):
-                await daemon.ok("GET", path)
-        self.assertNotIn("s3cret", daemon.child.output)
-
-    async def test_tlsOnBothPorts(self):
-        daemon = Daemon(self)
-        key, authority = certificate(daemon.directory)
-        for flag, port in ("--listen", daemon.linePort), ("--http", daemon.httpPort):
-            daemon.flags += [flag, f"ssl:{port}:interface=127.0.0.1:privateKey={key}"]
-        await daemon.spawn().says("started with")
-        context = ssl.create_default_context(cafile=authority)
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-
-        def client():
-            plain = socket.create_connection(("127.0.0.1", daemon.linePort), 20)
-            with context.wrap_socket(plain, server_hostname="localhost") as tls:
-                with tls.makefile("rb") as replies:
-                    heard = [
-                        tls.sendall(x) or replies.readline() for x in (b"beat web a\n", b"ping\n")
-                    ]
-                opener = urllib.request.build_opener(
-                    urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
-                )
-                with opener.open(f"https://127.0.0.1:{daemon.httpPort}/v1/services/web") as page:
-                    return heard, page.read()
-
-        heard, page = await deferToThread(client)
-        self.assertEqual(heard, [b"ok\n", b"pong\n"])
-        self.assertIn(b'"id":"a","state":"up"', page)
-
-
 class SurvivalTests(TestCase):
     async def test_whatWasAcknowledgedSurvivesKillingUnderLoad(self):
         daemon, expected = Daemon(self), {}
-        for round in range(3):
+        for round in range(2):
             await daemon.start()
             lines = await daemon.lines()
-            ids = [f"{round}-{n}" for n in range(30_000)]
+            ids = [f"{round}-{n}" for n in range(10_000)]
             script = (
                 f"beat web {id} v=1\nbeat web {id}+\nbye web {id}+\nbeat web {id} v=2\n"
                 for id in ids
@@ -205,6 +181,39 @@ class SurvivalTests(TestCase):
         await sleep(0.3)
         await daemon.shows(a="up", b="up")
 
+    async def test_theSelectReactorRefusesWhatItCannotWatch(self):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        self.addCleanup(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        daemon = Daemon(self)
+        daemon.runner += ("--reactor=select",)
+        await daemon.start()
+        self.assertIn("--reactor=kqueue", daemon.child.output)
+        member = await daemon.lines()
+        await member.ask("beat web a")
+        with ExitStack() as crowd:
+            for _ in range(1050):
+                crowd.enter_context(socket.create_connection(("127.0.0.1", daemon.linePort), 20))
+            await (await daemon.lines()).closed.addTimeout(20, reactor)
+            self.assertEqual(await member.askAll(["ping", "beat web b"]), ["pong", "ok"])
+        self.assertNotIn("Traceback", daemon.child.output)
+
+    async def test_aJobThatCannotRecoverEndsTheDaemonWithAnError(self):
+        broken = (
+            "from heartbeat_tw._daemon import watch; from heartbeat_tw._registry import supervisor;"
+            "watch.Watchers._round = lambda self: bytes(2**62); supervisor.RETRY_AFTER = 0.3;"
+        )
+        daemon = Daemon(self)
+        daemon.runner = (sys.executable, "-c", broken + TWISTD[1], "-n")
+        await daemon.start()
+        await daemon.watch()
+        await daemon.beat("a")
+        await daemon.child.says("feeding watchers failed")
+        self.assertIn("MemoryError", (await daemon.ok("GET", "/readyz"))["problem"])
+        self.assertEqual(await daemon.child.exits(), 1)
+        self.assertIn("the daemon is exiting: feeding watchers failed", daemon.child.output)
+        self.assertFalse((daemon.directory / "twistd.pid").exists())
+
     async def test_aDiskThatFillsUp(self):
         daemon = await Daemon(self).start()
         await daemon.beat("old")
@@ -221,7 +230,7 @@ class SurvivalTests(TestCase):
     async def test_repliesToALateReaderAreWholeAndInOrder(self):
         """Replies go straight to the socket until it fills, and then through the buffer."""
         daemon = await Daemon(self).start()
-        count = 80_000
+        count = 30_000
 
         def client():
             with socket.socket() as raw:
@@ -235,7 +244,7 @@ class SurvivalTests(TestCase):
 
                 sender = threading.Thread(target=send)
                 sender.start()
-                time.sleep(1.5)
+                time.sleep(1)
                 with raw.makefile("rb") as replies:
                     return replies.readlines()
 

@@ -123,6 +123,7 @@ class HTTPConnection(PacedProtocol):
     def switch(self, protocol: IProtocol) -> None:
         early = self._unread
         self._release()
+        self.stopProducing()
         self._successor = protocol
         protocol.makeConnection(self.transport)
         if early:

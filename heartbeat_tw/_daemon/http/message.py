@@ -55,7 +55,9 @@ class Head:
             raise Refused(400, f"not well-formed HTTP/1.1: {error}") from None
         self.method = parser.get_method().decode()
         self.http11 = parser.get_http_version() == "1.1"
-        self.keepAlive = self.http11 and parser.should_keep_alive()
+        self.keepAlive = (
+            self.http11 and b"close" not in self.headers.get(b"connection", b"").lower()
+        )
         if not self.target.startswith(b"/") and (origin := _ORIGIN.match(self.target)):
             self.headers[b"host"] = origin[1]
             self.target = b"/" + self.target[origin.end() :].removeprefix(b"/")

@@ -10,6 +10,7 @@ from heartbeat_tw._daemon.http.message import Refused
 from heartbeat_tw._daemon.http.request import MAX_BODY, Request
 from heartbeat_tw._wire.values import BadInput, checkName, shown
 
+_MOST_FIXED = 2  # segments at the start of a route's path
 _PREFIX = re.compile(rb"(/[\w.~%-]+)+")
 
 
@@ -49,14 +50,21 @@ class Router:
         for route in routes:
             segments = route.path.removesuffix("/").split("/")[1:]
             names = [segment[1:-1] for segment in segments if segment.startswith("{")]
+            assert len(segments) - len(names) <= _MOST_FIXED, route.path
             key = (len(segments), *segments[: len(segments) - len(names)])
             methods = self._resources.setdefault(key, _Resource(names, {})).routes
             methods[route.method] = route
             if route.method == "GET":
                 methods["HEAD"] = route
 
+    def routes(self) -> list[Route]:
+        resources = self._resources.values()
+        return [
+            route for each in resources for verb, route in each.routes.items() if verb != "HEAD"
+        ]
+
     def handle(self, request: Request) -> None:
-        resource, values = self._find(_segments(request))
+        resource, values = self._locate(request)
         route = resource.routes.get(request.method)
         self._admit(request, route)
         if route is None:
@@ -70,11 +78,18 @@ class Router:
             _checkSize(int(request.header(b"content-length") or 0))
             request.run(self._callWithBody(request, route, names))
 
-    def _find(self, segments: list[str]) -> tuple[_Resource, list[str]]:
-        count = len(segments)
-        for fixed in range(min(count, 4), -1, -1):
-            if resource := self._resources.get((count, *segments[:fixed])):
-                return resource, segments[fixed:]
+    def _locate(self, request: Request) -> tuple[_Resource, list[str]]:
+        """A proxy may leave its prefix on, and a client that adds `next` to its URL gives two."""
+        path = request.path.decode()
+        for _ in range(3):
+            segments = _segments(path)
+            count = len(segments)
+            for fixed in range(min(count, _MOST_FIXED), -1, -1):
+                if resource := self._resources.get((count, *segments[:fixed])):
+                    return resource, segments[fixed:]
+            if not path.startswith((prefix := pathPrefix(request)) + "/") or not prefix:
+                break
+            path = path.removeprefix(prefix)
         return _Resource([], {}), []
 
     def _admit(self, request: Request, route: Route | None) -> None:
@@ -135,13 +150,7 @@ def pathPrefix(request: Request) -> str:
     return prefix[0].decode() if prefix else ""
 
 
-def _segments(request: Request) -> list[str]:
-    path = request.path.decode()
-    # A client that appends `next` to its base URL gives the prefix twice, and the proxy takes one.
-    if request.header(b"x-forwarded-prefix") and path.startswith(
-        (prefix := pathPrefix(request)) + "/v1/"
-    ):
-        path = path.removeprefix(prefix)
+def _segments(path: str) -> list[str]:
     segments = path.removesuffix("/").split("/")[1:]
     try:
         return [unquote(part, errors="strict") for part in segments] if "%" in path else segments
