@@ -196,6 +196,47 @@ async def calls(world, members):
     return results
 
 
+async def commands(world, members, repeats):
+    """Seconds from the start of a process to its end, with a real daemon."""
+    import subprocess
+    import sys
+    from functools import partial
+    from pathlib import Path
+    from tempfile import TemporaryDirectory
+
+    from twisted.internet.threads import deferToThread
+
+    from heartbeat_tw.client import Announcer
+
+    await world.start(0)
+    announcer = started(Announcer(world.daemon, ttl=600))
+    for number in range(members):
+        announcer.add("web", f"m{number}", "127.0.0.1:80")
+    await announcer.whenRegistered()
+    ctl, results = [Path(sys.executable).with_name("heartbeatctl"), "--url", world.url], {}
+    with TemporaryDirectory() as directory:
+        for name, command in [
+            ("`curl`, for the list of services", ["curl", "-fs", f"{world.url}/v1/services"]),
+            (
+                "Python, importing a reactor",
+                [sys.executable, "-c", "import twisted.internet.reactor"],
+            ),
+            ("`heartbeatctl --help`", [*ctl, "--help"]),
+            ("`heartbeatctl ls`", [*ctl, "ls"]),
+            ("`heartbeatctl run`, of `true`", [*ctl, "run", "cron", "j", "--ttl", "1h", "true"]),
+            (f"`heartbeatctl ls web`, {members:,} members", [*ctl, "ls", "web"]),
+            (f"`heartbeatctl backup`, {members:,} members", [*ctl, "backup", f"{directory}/s"]),
+        ]:
+            execute = partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)
+            times = []
+            for _ in range(repeats):
+                began = time.monotonic()
+                await deferToThread(execute)
+                times.append(time.monotonic() - began)
+            results[name] = median(times)
+    return results
+
+
 def run(quick):
     rows = []
     for kind, clients, servers, intervals in (
@@ -226,6 +267,11 @@ def run(quick):
         late = isolated(inWorld, "Real", "deaths", directories, 3 if quick else 20)
         rows.append([f"{directories:,}", *(f"{f(late) * 1000:.0f} ms" for f in (median, max))])
     yield Table("clients-deaths", ["Directories", "median past `ttl`", "worst past `ttl`"], rows)
+
+    progress("heartbeatctl")
+    results = isolated(inWorld, "Real", "commands", *((1000, 1) if quick else (100_000, 3)))
+    rows = [[name, f"{seconds * 1000:,.0f} ms"] for name, seconds in results.items()]
+    yield Table("clients-commands", ["command", "start to end"], rows)
 
     if not quick:
         progress("calls")

@@ -90,7 +90,8 @@ def _command(function: Function) -> click.Command:
             raise BadSetting(str(error)) from None
 
     command = main.command()(withSettings)
-    _sharedOptions(command)
+    for option in _SHARED_OPTIONS:
+        option(command)
     return command
 
 
@@ -271,7 +272,7 @@ def leave(settings: Settings, service: str, id: str, address: str | None) -> Non
 @_command
 @click.argument("file")
 def backup(settings: Settings, file: str) -> None:
-    """Save a snapshot of the registry to FILE, or to standard output for -."""
+    """Save a snapshot to FILE, or to standard output for -."""
     from heartbeat_tw._cli import snapshots
 
     _perform(settings, snapshots.backup, file)

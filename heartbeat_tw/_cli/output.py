@@ -7,6 +7,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from os import environ
 from typing import Any
 
@@ -21,7 +22,8 @@ _HARMFUL = re.compile("[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069
 
 def harmless(value: object) -> str:
     """Text that cannot move the cursor, or pass for a line or column of its own."""
-    return _HARMFUL.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    text = str(value)
+    return text if text.isprintable() else _HARMFUL.sub(lambda bad: ascii(bad[0])[1:-1], text)
 
 
 def say(text: str) -> None:
@@ -50,16 +52,20 @@ def coloured(state: str) -> str:
 
 def sayTable(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """A column headed STATE is coloured."""
-    cells = [list(header), *([harmless(cell) for cell in row] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join(
-            (coloured(cell) if name == "STATE" else cell) + " " * (width - _width(cell))
-            for name, cell, width in zip(header, row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    ]
+    columns = [_column(*cells) for cells in zip(header, *rows, strict=True)]
+    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
     say("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+
+
+def _column(name: object, *values: object) -> list[str]:
+    texts = [harmless(each) for each in (name, *values)]
+    widths = {text: _width(text) for text in texts}
+    widest = max(widths.values())
+    cells = {
+        text: (coloured(text) if name == "STATE" else text) + " " * (widest - width)
+        for text, width in widths.items()
+    }
+    return [cells[text] for text in texts]
 
 
 def _width(text: str) -> int:
@@ -71,10 +77,12 @@ def _width(text: str) -> int:
 
 def duration(seconds: float) -> str:
     """Its two largest units, such as `2h30m`."""
-    if seconds < 10:
-        return f"{max(seconds, 0):.2g}s"
+    return f"{max(seconds, 0):.2g}s" if seconds < 10 else _wholeDuration(round(seconds))
+
+
+@lru_cache(4096)  # a long list has few different ones
+def _wholeDuration(left: int) -> str:
     parts: list[str] = []
-    left = round(seconds)
     for unit, length in _UNITS:
         count, left = divmod(left, length)
         if count or parts:

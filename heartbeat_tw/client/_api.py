@@ -128,7 +128,7 @@ class APIClient:
         """One service's pages, or every service's. The first has the revision to watch from."""
         services = [] if service is None else [service]
         if service is None:
-            async for page in self.pages(pathOf("services")):
+            async for page in self.pages(pathOf("services"), {"state": state}):
                 services += [each["name"] for each in page["services"]]
                 yield {**page, "members": []}
         for name in services:
