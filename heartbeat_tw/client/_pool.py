@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from math import inf
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, fail, succeed
@@ -62,10 +62,37 @@ class PeerPool(Service, Generic[P]):
     @param timer: The wheel to use. Its `clock` is the reactor that makes the connections.
     """
 
+    @overload
     def __init__(
         self,
         peers: Any,
         factory: _Builds[P],
+        size: int | None = None,
+        *,
+        idleTimeout: float | None = None,
+        key: str | None = None,
+        endpointFor: Callable[[Member], Any] | None = None,
+        timer: HashedWheelTimer | None = None,
+    ) -> None: ...
+
+    # For a factory whose type does not name its protocol.
+    @overload
+    def __init__(
+        self: "PeerPool[Any]",
+        peers: Any,
+        factory: _Builds[object],
+        size: int | None = None,
+        *,
+        idleTimeout: float | None = None,
+        key: str | None = None,
+        endpointFor: Callable[[Member], Any] | None = None,
+        timer: HashedWheelTimer | None = None,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        peers: Any,
+        factory: Any,
         size: int | None = None,
         *,
         idleTimeout: float | None = None,
@@ -84,7 +111,7 @@ class PeerPool(Service, Generic[P]):
         self._directory = peers if isinstance(peers, Directory) else None
         if endpointFor is not None and not (self._directory and callable(endpointFor)):
             raise TypeError("endpointFor must be callable, and goes with a Directory")
-        self._factory: Any = factory
+        self._factory = factory
         self._size = size or (1 if idleTimeout else inf)
         self._idleTimeout = idleTimeout
         self._key = secrets.token_hex(8) if key is None else textFrom("key", key)
