@@ -1,9 +1,12 @@
-"""Three daemons on ZooKeeper with 100,000 members: spreading, rest, and a daemon's death."""
+"""Three daemons, with 100,000 members of 1 kB: changes, rest, and losing the leader."""
 
+import base64
+import json
+import random
 import re
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from benchmarks import servers
@@ -12,6 +15,11 @@ from examples.local_cluster import JAR
 from tests.support.zookeeper import facts
 
 ANNOUNCERS = 30
+
+
+def kilobyte() -> str:
+    """Random text, so that neither compression nor a cache flatters the result."""
+    return base64.urlsafe_b64encode(random.randbytes(750)).decode()
 
 
 def announce(ports: list[int], count: int, ttl: float) -> None:
@@ -24,9 +32,23 @@ def announce(ports: list[int], count: int, ttl: float) -> None:
         daemons = [f"tcp:127.0.0.1:{ports[(first + n) % len(ports)]}" for n in range(len(ports))]
         announcer = Announcer(daemons, ttl=ttl)
         for n in range(first, count, ANNOUNCERS):
-            announcer.add(f"service-{n % 100}", f"node-{n}", f"host-{n}.example:8080")
+            address = f"host-{n}.example:8080"
+            announcer.add(f"service-{n % 100}", f"node-{n}", address, meta={"v": kilobyte()})
         announcer.startService()
     reactor.run()
+
+
+def changeRate(daemons: list[servers.Daemon], members: int, changes: int) -> float:
+    """Each daemon is sent a third, on one connection. Each change replaces a member's kilobyte."""
+    scripts = [
+        "".join(
+            f"beat changing m{first}-{n % (members // len(daemons))} ttl=1h v={kilobyte()}\n"
+            for n in range(changes // len(daemons))
+        ).encode()
+        for first in range(len(daemons))
+    ]
+    connections, started = [daemon.connect() for daemon in daemons], time.monotonic()
+    return servers.pipeline(connections, scripts, b"ok\n") / (time.monotonic() - started)
 
 
 def spread(daemons: list[servers.Daemon], changes: int) -> list[float]:
@@ -44,21 +66,58 @@ def spread(daemons: list[servers.Daemon], changes: int) -> list[float]:
                 pass
         times.append((time.monotonic() - started) * 1000)
         lines[n % len(lines)].recv(3, socket.MSG_WAITALL)
-        time.sleep(0.02)
+        time.sleep(0.005)
     return sorted(times)
 
 
-def transitions(daemon: servers.Daemon, state: str) -> int:
+def acknowledged(daemon: servers.Daemon, id: str, query: str) -> bool:
+    answer = servers.fetch(daemon.httpPort, "PUT", f"/v1/services/http/{id}?{query}")
+    return "error" not in json.loads(answer)
+
+
+def writesForBeats(daemons: list[servers.Daemon], zookeeper: servers.Server, beats: int) -> int:
+    ids = [f"h{n}" for n in range(20)]
+    for id in ids:
+        acknowledged(daemons[0], id, "ttl=10")
+    before = int(facts(zookeeper.port)["Zxid"], 16)
+    for n in range(beats):
+        if not acknowledged(random.choice(daemons), ids[n % len(ids)], "ttl=10"):
+            raise RuntimeError("a beat was refused")
+    writes = int(facts(zookeeper.port)["Zxid"], 16) - before
+    for id in ids:
+        servers.fetch(daemons[0].httpPort, "DELETE", f"/v1/services/http/{id}")
+    return writes
+
+
+def metric(daemon: servers.Daemon, name: str) -> float:
     metrics = servers.fetch(daemon.httpPort, "GET", "/metrics").decode()
-    return int(float(re.search(rf'transitions_total{{state="{state}"}} (\S+)', metrics)[1]))
+    return float(re.search(rf"\nheartbeat_{name} (\S+)", metrics)[1])
+
+
+def failover(
+    daemons: list[servers.Daemon], fault: Callable[[servers.Daemon], object]
+) -> tuple[servers.Daemon, float]:
+    """The leader, and the seconds from its `fault` until each of the others takes a change."""
+    [leader] = [daemon for daemon in daemons if metric(daemon, "leader")]
+    started = time.monotonic()
+    fault(leader)
+    for daemon in daemons:
+        if daemon is not leader:
+            servers.until(lambda d=daemon: acknowledged(d, "after", f"ttl=1h&v={time.time()}"))
+    return leader, time.monotonic() - started
+
+
+def logged(zookeeper: servers.Server) -> int:
+    return sum(file.stat().st_size for file in zookeeper.directory.glob("version-2/log.*"))
 
 
 def run(quick: bool) -> Iterator[Table]:
     if not servers.installed(JAR):
         return
-    count, ttl, session, changes = (5000, 3, 4, 50) if quick else (100_000, 30, 10, 1000)
+    count, ttl, session, probes = (3000, 3, 4, 50) if quick else (100_000, 15, 10, 500)
+    changing = count // 100 // 3 * 3
     with ExitStack() as stack:
-        zookeeper = stack.enter_context(servers.zookeeper())
+        zookeeper = stack.enter_context(servers.zookeeper("preAllocSize=256"))
         flags = f"--zookeeper=127.0.0.1:{zookeeper.port}/hb", f"--zookeeper-timeout={session}"
         daemons = [stack.enter_context(servers.Daemon(*flags)) for _ in range(3)]
 
@@ -66,27 +125,53 @@ def run(quick: bool) -> Iterator[Table]:
         servers.background(stack, command(announce, [d.port for d in daemons], count, ttl))
         filled = servers.until(lambda: all(d.count("up") == count for d in daemons), every=0.2)
 
-        progress("at rest")
-        time.sleep(ttl / 3)
-        before, cpu = int(facts(zookeeper.port)["Zxid"], 16), daemons[0].cpu()
-        time.sleep(ttl)
-        writes, cpu = int(facts(zookeeper.port)["Zxid"], 16) - before, daemons[0].cpu() - cpu
+        progress("changing")
+        changes, size = count * 6 // 5, logged(zookeeper)  # enough for a compaction
+        rate = changeRate(daemons, changing, changes)
+        servers.until(lambda: quiet(zookeeper))
+        size = logged(zookeeper) - size
 
         progress("spreading")
-        times = spread(daemons, changes)
+        times = spread(daemons, probes)
+        writes = writesForBeats(daemons, zookeeper, probes * 2)
+        cpu = [daemon.cpu() for daemon in daemons]
+        time.sleep(ttl / 3)
+        rest = max(d.cpu() - before for d, before in zip(daemons, cpu, strict=True)) / (ttl / 3)
 
-        progress("killing a daemon")
-        daemons.pop(0).kill()
-        time.sleep(session + ttl + 5)
-        if any(daemon.count("up") != count + changes for daemon in daemons):
+        progress("losing the leader")
+        leader, stopped = failover(daemons, lambda leader: leader.process.terminate())
+        leader.process.wait()
+        started = time.monotonic()
+        leader.start()
+        restarted = time.monotonic() - started
+        leader, frozen = failover(daemons, lambda leader: leader.process.suspend())
+        leader.process.resume()
+        servers.until(lambda: all(acknowledged(d, "after", "ttl=1h") for d in daemons))
+        time.sleep(ttl / 3)
+        leader, killed = failover(daemons, lambda leader: leader.process.kill())
+        daemons.remove(leader)
+        time.sleep(session + ttl)
+        if any(daemon.count("up") + daemon.count("stale") < count for daemon in daemons):
             raise RuntimeError("members are missing")
         rows = [
-            ["until all three list them", f"{filled:.1f} s"],
-            ["ZooKeeper writes a second, at rest", f"{writes / ttl:g}"],
-            ["share of a core for each daemon, at rest", f"{cpu / ttl:.1%}"],
+            ["registering, until all three list them", f"{filled:.1f} s"],
+            ["changes of 1 kB a second", f"{rate:,.0f}"],
+            ["ZooKeeper's log for each, compaction included", f"{size / changes / 1000:.1f} kB"],
             ["a change reaches all three: median", f"{times[len(times) // 2]:.0f} ms"],
             ["... p99", f"{times[len(times) * 99 // 100]:.0f} ms"],
-            ["false deaths when a daemon is killed", max(transitions(d, "down") for d in daemons)],
-            ["memory of a daemon after that", f"{daemons[0].megabytes():.0f} MB"],
+            [f"ZooKeeper writes for {probes * 2:,} HTTP beats at random daemons", writes],
+            ["share of a core for the busiest daemon, at rest", f"{rest:.1%}"],
+            ["changes are taken again after the leader is stopped", f"{stopped:.2f} s"],
+            ["... killed", f"{killed:.2f} s"],
+            [f"... frozen, with a session of {session} s", f"{frozen:.2f} s"],
+            ["false deaths in all that", len(daemons[0].get("/v1/history")["outages"])],
+            ["a daemon starts, until it is ready", f"{restarted:.1f} s"],
+            ["memory of the larger daemon", f"{max(d.megabytes() for d in daemons):.0f} MB"],
         ]
-    yield Table("cluster", [f"{count:,} members", "three daemons"], rows)
+    yield Table("cluster", [f"{count:,} members of 1 kB", "three daemons"], rows)
+
+
+def quiet(zookeeper: servers.Server) -> bool:
+    before = facts(zookeeper.port).get("Zxid")
+    time.sleep(0.5)
+    return facts(zookeeper.port).get("Zxid") == before

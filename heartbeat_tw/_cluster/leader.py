@@ -201,26 +201,27 @@ class _Pauses:
 
     def __init__(self, most: float) -> None:
         self.paused = False
+        self.owed = 0.0
         self._most = most
-        self._owed = self._given = 0.0
-        self._late, self._at = False, 0.0
+        self._given = self._at = 0.0
+        self._late = self._waiting = False
 
-    def note(self, late: bool, now: float) -> None:
-        passed = now - self._at
+    def note(self, now: float, late: bool, missing: bool) -> None:
+        """A daemon that never comes back is owed nothing: its clients have had time to move."""
         if self._late:
-            self._owed += passed
-        elif self.paused:
-            self._given += passed
-        self._late, self._at = late, now
-        self.paused = late or self._given < min(self._owed, self._most)
+            self.owed += now - self._at
+        elif self.paused and not self._waiting:
+            self._given += now - self._at
+        self._late, self._waiting, self._at = late, late or missing, now
+        self.paused = self._waiting or self._given < min(self.owed, self._most)
         if not self.paused:
-            self._owed = self._given = 0.0
+            self.owed = self._given = 0.0
 
 
 class _Missing(NamedTuple):
     """A daemon with no link, which may go on vouching for its clients until its lease ends."""
 
-    until: float
+    since: float
     proxies: Proxies | None = None
 
 
@@ -255,7 +256,7 @@ class Term:
         self._membership = membership
         self._replica = replica
         self._timing = timing
-        self._missing = dict.fromkeys(expected, _Missing(timer.monotonic() + timing.lease))
+        self._missing = dict.fromkeys(expected, _Missing(timer.monotonic()))
         self._suspended = False
         self._pauses = _Pauses(timing.lease)
         self._announced: list[Peer] = []
@@ -278,6 +279,7 @@ class Term:
         self.followers[follower.peer.name] = follower
         for peer in list(self._missing):
             if peer == follower.peer or (peer.url and peer.url == follower.peer.url):
+                self._pauses.owed += self.timer.monotonic() - self._missing[peer].since
                 self._release(peer)
         self._pause(late=True)
         follower.send(peers=[self._membership.me, *self.peers])
@@ -289,8 +291,7 @@ class Term:
         if gone:
             follower.proxies.release()
         else:
-            until = self.timer.monotonic() + self._timing.lease
-            self._missing[follower.peer] = _Missing(until, follower.proxies)
+            self._missing[follower.peer] = _Missing(self.timer.monotonic(), follower.proxies)
             self._pause(late=True)
 
     def _release(self, peer: Peer) -> None:
@@ -313,10 +314,10 @@ class Term:
             if now - follower.heardAt > timing.silence:
                 self.drop(follower)
         for peer, missing in list(self._missing.items()):
-            if now > missing.until:
+            if now - missing.since > timing.lease:
                 self._release(peer)
         late = any(f.telling or now - f.heardAt > LATE for f in self.followers.values())
-        self._pause(late or telling or bool(self._missing) or not self._membership.answering)
+        self._pause(late or telling or not self._membership.answering)
         if self._suspended == self._membership.answering:
             self._suspended = not self._suspended
             self.core.suspend(NO_ZOOKEEPER) if self._suspended else self.core.resume()
@@ -331,7 +332,7 @@ class Term:
 
     def _pause(self, late: bool) -> None:
         was = self._pauses.paused
-        self._pauses.note(late, self.timer.monotonic())
+        self._pauses.note(self.timer.monotonic(), late, bool(self._missing))
         if self._pauses.paused != was:
             self.core.resumeVerdicts() if was else self.core.pauseVerdicts()
 

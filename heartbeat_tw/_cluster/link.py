@@ -140,7 +140,7 @@ class Dialer:
         location = locate(self._timer.clock, peer.url, self._tls)
         link, token = _OutgoingLink(), self._token()
         request = [
-            *(["PROXY UNKNOWN"] if peer.proxied else []),
+            *(["PROXY UNKNOWN -"] if peer.proxied else []),  # Twisted wants a third word.
             f"PUT {LINK_PATH} HTTP/1.1",
             f"Host: {location.origin.partition('://')[2]}",
             *([f"Authorization: Bearer {token}"] if token else []),

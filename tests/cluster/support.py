@@ -6,35 +6,11 @@ from twisted.internet.defer import Deferred, gatherResults
 from twisted.protocols import policies, portforward
 from twisted.trial.unittest import TestCase
 
-from examples.local_cluster import JAR, zookeeper
 from tests.support.daemon import Daemon
-from tests.support.real import Child, eventually, freePort, need, scratch, sleep
-from tests.support.zookeeper import facts
+from tests.support.real import eventually, freePort, sleep
+from tests.support.zookeeper import Server
 
-SESSION = 2
-
-
-class Server:
-    def __init__(self, case, number=0, quorum=()):
-        need(JAR)
-        self.case, self.port, self.directory = case, freePort(), scratch(case)
-        (self.directory / "myid").write_text(str(number))
-        self.command = zookeeper(
-            self.directory,
-            self.port,
-            *("tickTime=500", "initLimit=20", "syncLimit=10", "forceSync=no", *quorum),
-        )
-        self.command[1:1] = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        need(self.command[0])
-
-    def spawn(self):
-        self.child = Child(self.case, *self.command)
-
-    def facts(self):
-        return facts(self.port)
-
-    def serving(self):
-        return eventually(lambda: "Mode" in self.facts(), 60, "ZooKeeper serves")
+SESSION = 6
 
 
 class Cable:
@@ -73,12 +49,14 @@ class ClusterCase(TestCase):
             await server.serving()
         self.hosts = ",".join(f"127.0.0.1:{server.port}" for server in self.servers)
 
-    def daemon(self, *flags, hosts=None, session=SESSION):
+    def daemon(self, *flags, hosts=None, session=SESSION, **options):
         where = f"{hosts or self.hosts}/apps/heartbeat"
-        return Daemon(self, "--zookeeper", where, f"--zookeeper-timeout={session}", *flags)
+        return Daemon(
+            self, "--zookeeper", where, f"--zookeeper-timeout={session}", *flags, **options
+        )
 
     async def daemons(self, count, *flags, **options):
-        """The first has been running longest, so it leads and sends the webhooks."""
+        """The first leads."""
         first = await self.daemon(*flags, **options).start()
         others = [self.daemon(*flags, **options).start() for _ in range(count - 1)]
         return [first, *await gatherResults(map(Deferred.fromCoroutine, others))]
@@ -90,29 +68,23 @@ class ClusterCase(TestCase):
         self.addCleanup(client.stop)
         return client
 
-    def keepDoing(self, work, every=0.2):
-        """Repeat `work` until the test ends, or until what this returns is awaited."""
-        going = True
+    async def accepted(self, daemon, id, **fields):
+        """Beat until it is acknowledged."""
 
-        async def loop():
-            while going:
-                await work()
-                await sleep(every)
+        async def beat():
+            return (await daemon.request("PUT", f"/v1/services/web/{id}", json=fields))[0] == 200
 
-        async def stop():
-            nonlocal going
-            going = False
-            await running
+        await eventually(beat)
 
-        running = Deferred.fromCoroutine(loop())
-        self.addCleanup(stop)
-        return stop
+    async def says(self, daemon, text):
+        """Wait until `/readyz` has `text`, and give its status."""
 
-    def pinging(self, lines):
-        async def ping():
-            lines.sendLine(b"ping")
+        async def check():
+            status, body = await daemon.request("GET", "/readyz")
+            return text in str(body) and status
 
-        return self.keepDoing(ping)
+        await daemon.child.says("started with")
+        return await eventually(check, what=text)
 
 
 async def allShow(daemons, **expected):

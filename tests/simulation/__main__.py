@@ -28,7 +28,7 @@ def main(count, first=0):
     with ProcessPoolExecutor() as pool:
         for text in filter(None, pool.map(failure, range(first, first + count), chunksize=10)):
             failed += 1
-            print(text[:400], flush=True)
+            print(text[:2000], flush=True)
     print(f"{count - failed} of {count} seeds passed")
     return bool(failed)
 

@@ -233,7 +233,10 @@ class Scenario:
                 pair = [world.announcer(d, id, **options) for d in (self.shuffled(), [self.oracle])]
                 running.append((*pair, options["address"]))
             elif len(running) == 2 or (self.busy and self.random.random() < 0.5):
-                await self.end(id, running.pop(self.random.randrange(len(running))))
+                if await self.end(id, running.pop(self.random.randrange(len(running)))):
+                    # Twins ping at different moments, so they are not buried at the same one.
+                    await self.pause(*self.random.choice([(0.1, 0.4), (4.5, 5)]))
+                    continue
             elif self.busy:
                 self.note("change", id, number)
                 for announcer in running[0][:2]:
@@ -243,6 +246,7 @@ class Scenario:
             await self.pause(*self.random.choice([(0.1, 0.4), (1.5, 1.8), (4.5, 5)]))
 
     async def end(self, id, entry):
+        """Returns whether it was killed."""
         ours, twin, address = entry
         self.endings[address] = self.world.network.now
         if not ours.registered or self.running[id]:
@@ -251,12 +255,13 @@ class Scenario:
             self.note("kill", address)
             ours.process.kill()
             twin.process.kill()
-            return
+            return True
         self.note("stop", address)
         twin.stopService()
         await ours.stopService()
         if self.world.network.now - self.endings[address] >= STOP_TIMEOUT:  # It may have given up.
             self.unsure.add(id)
+        return False
 
     async def restore(self):
         """A snapshot of another registry, with a member down and a window of maintenance."""
@@ -355,7 +360,10 @@ class Scenario:
         if self.calm:
             for key in members(self.oracle.view).keys() | members(self.daemons[0].view).keys():
                 ours, theirs = self.record(self.daemons[0], key), self.record(self.oracle, key)
-                self.check(ours == theirs, "with no fault,", key, "has", ours, "not", theirs)
+                overlapped = key[1] in self.unsure  # Then the events depend on when each pings.
+                self.check(
+                    ours == theirs or overlapped, "with no fault,", key, "has", ours, "not", theirs
+                )
         self.checkSnapshot()
 
     def differences(self):
