@@ -16,7 +16,7 @@ from heartbeat_tw._cluster.migration import prepareTree
 from heartbeat_tw._cluster.settings import parseCredentials, parseSettings
 from heartbeat_tw._cluster.zookeeper import ZooKeeper
 from heartbeat_tw._wire.values import BadInput
-from tests.support.real import freePort, scratch
+from tests.support.real import freePort, need, scratch
 from tests.support.tls import certificate
 from tests.support.zookeeper import Server
 
@@ -80,6 +80,11 @@ class ServerTests(TestCase):
                 *(f"ssl.keyStore.location={key}", f"ssl.trustStore.location={authority}"),
             ],
         )
+        # Debian's jar names only some of the parts of Netty that its TLS needs.
+        for jar in "netty-codec", "netty-resolver":
+            server.command[server.command.index("-cp") + 1] += ":" + need(
+                f"/usr/share/java/{jar}.jar"
+            )
         await self.serve(server)
         hosts = f"localhost:{port}"
         await prepareTree(await self.connect(f"tls ca {authority}\ntls cert {key}", hosts))
