@@ -132,7 +132,11 @@ class IdleMonitor(Silences):
 
     def _refreshSettings(self) -> None:
         try:
-            self._readSettings()
+            try:
+                self._readSettings()
+            except (AttributeError, TypeError):
+                self._checkSettings()
+                raise
         except Exception:
             log.failure("a setting of {kind} is ignored", kind=type(self.protocol).__name__)
 

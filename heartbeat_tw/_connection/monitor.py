@@ -128,6 +128,8 @@ class Monitor(IdleMonitor):
 
     def resume(self) -> None:
         if self._pauses:
+            if self.phase is OPEN:
+                self._inspect()  # activity that was found later would outdate the excuse
             self._excusePause()
             self._pauses -= 1
             if self._pingWanted:
@@ -176,11 +178,13 @@ class Monitor(IdleMonitor):
     def _ping(self, now: float) -> None:
         if not self.usable():
             return
-        if inStep(self._plannedPingAt, self._interval, now):
+        planned = inStep(self._plannedPingAt, self._interval, now)
+        if planned:
             self._plannedPingAt += self._interval
         else:  # after traffic or a stall, which other connections may have shared
             self._plannedPingAt = now + self._spread()
-            self._inspect()
+        if not planned or self.lastRead < self._firstPingAt:
+            self._inspect()  # there may be a backlog, and if it has moved, that is an answer
         if self.lastRead >= self._firstPingAt:
             self._firstPingAt = self._timedPingAt = now
             if self._window:

@@ -52,6 +52,3 @@ class Patch:
         """Step out; or, if something now stands in front of this, pass calls straight on."""
         self._hook = None
         putBack(self._owner, self._name, self, self._original)
-
-
-Interception = Patch

@@ -25,6 +25,7 @@ class Silences(Taps):
     __slots__ = ("_outflow", "_pausedAt", "_pauses", "_readingPaused", "_silences", "timer")
 
     timer: HashedWheelTimer
+    _pausedAt: float
 
     def __init__(self) -> None:
         Taps.__init__(self)

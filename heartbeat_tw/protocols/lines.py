@@ -42,7 +42,7 @@ class PingPongProtocol(HeartbeatProtocol, LineReceiver):
             and self.delimiter == b"\n"
         ):
             return self.lineReceived(data[:-1])
-        return super().dataReceived(data)
+        return super().dataReceived(data)  # type: ignore[no-untyped-call]
 
     def lineReceived(self, line: bytes) -> None:
         word = line.strip().lower()

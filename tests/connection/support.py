@@ -191,3 +191,14 @@ class StuckProducer:
         pass
 
     resumeProducing = stopProducing = pauseProducing
+
+
+class Tampered:
+    """A real socket, with some of its methods replaced."""
+
+    def __init__(self, sock, **methods):
+        self._sock = sock
+        vars(self).update(methods)
+
+    def __getattr__(self, name):
+        return getattr(self._sock, name)

@@ -7,9 +7,11 @@ from twisted.internet import endpoints, reactor
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import connectionDone
 from twisted.internet.task import Clock
+from twisted.internet.testing import StringTransport
 from twisted.trial.unittest import SynchronousTestCase
 
-from heartbeat_tw import HashedWheelTimer, IdleTimeout, sharedTimer
+from heartbeat_tw import HashedWheelTimer, IdleStateProtocol, IdleTimeout, sharedTimer
+from heartbeat_tw._connection import monitorOf
 from heartbeat_tw.testing import SimulatedConnection
 from tests.connection.support import (
     Idler,
@@ -101,6 +103,28 @@ class SimulatedTests(SynchronousTestCase):
         self.assertEqual(clock.calls, [])
 
 
+class CloseTests(SynchronousTestCase):
+    def test_fromConnectionMade(self):
+        connection = SimulatedConnection(Idler())
+        protocol = Idler(idleTimer=connection.timer)
+        protocol.connectionMade = lambda: monitorOf(protocol).close()
+        protocol.makeConnection(transport := StringTransport())
+        self.assertTrue(transport.disconnecting and not monitorOf(protocol).usable())
+        connection.advance(5)
+        self.assertTrue(transport.disconnected)
+
+    def test_aProtocolsOwnTimeoutSaysGoodbye(self):
+        class Mail(IdleStateProtocol, Recorder):
+            readerIdleTime = 10
+
+            def timeoutConnection(self):
+                self.transport.write(b"421 timeout")
+
+        connection = SimulatedConnection(Mail())
+        connection.advance(10)
+        self.assertEqual((connection.sent(), connection.closed), (b"421 timeout", True))
+
+
 class RealTests(RealTestCase):
     async def deafPeer(self, kind):
         server, client = await self.connect(Quitter(closeGrace=0.3), Recorder(), kind)
@@ -156,6 +180,23 @@ class RealTests(RealTestCase):
         server.transport.unregisterProducer()
         await client.lost()
         self.assertEqual((len(server.events), client.received), (1, 30))
+
+    async def test_aTLSProducerWhoseReaderIsSilentButTakesMuch(self):
+        server, client = await self.connect(Quitter(closeGrace=0.7), Recorder(), "tls")
+        server.transport.registerProducer(StuckProducer(), True)
+        server.setIdleTimes(reader=0.1)
+        for _ in range(30):
+            server.transport.write(bytes(16000))
+            await sleep(0.05)
+        server.transport.unregisterProducer()
+        await client.lost()
+        self.assertEqual(client.received, 30 * 16000)
+
+    async def test_aDeadTLSPeerWithNothingInFlightDoesNotCostTheGrace(self):
+        server, client = await self.connect(Quitter(closeGrace=60), Recorder(), "tls")
+        client.transport.pauseProducing()
+        server.setIdleTimes(reader=0.1)
+        self.assertIsInstance(await server.lost(), IdleTimeout)
 
     async def test_aTLSPeerThatGoesDuringTheGrace(self):
         server, client = await self.connect(Quitter(closeGrace=60), Recorder(), "tls")

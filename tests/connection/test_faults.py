@@ -1,15 +1,18 @@
 """Frozen processes, blocked reactors, slow readers and black holes, all real."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
 
 from twisted.internet import endpoints, reactor
 from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Factory
 from twisted.trial.unittest import SkipTest
 
-from heartbeat_tw import Deadline, HeartbeatTimeout, MissedPings
+from heartbeat_tw import Deadline, HeartbeatTimeout, IdleTimeout, MissedPings
+from heartbeat_tw._connection import monitorOf
 from tests.connection.support import (
     Idler,
     Pinger,
@@ -17,11 +20,22 @@ from tests.connection.support import (
     RealTestCase,
     Recorder,
     SlowReader,
+    StuckProducer,
+    Tampered,
     overEachKind,
+    wireOf,
 )
-from tests.support.real import ROOT, Child, eventually, freePort, need, sleep
+from tests.support.real import ROOT, Child, eventually, freePort, need, scratch, sleep
+from tests.support.tls import certificate
 
 PEER = "-m", "tests.connection.peer"
+TLS_CLIENT = """
+import socket, ssl, sys, time
+plain = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+sock = ssl._create_unverified_context().wrap_socket(plain)
+sock.send(b"hello")
+time.sleep(60)
+"""
 
 
 class FrozenPeerTests(RealTestCase):
@@ -50,6 +64,20 @@ class FrozenPeerTests(RealTestCase):
         child.freeze()
         protocol.transport.write(bytes(20_000_000))
         self.assertIsInstance(await protocol.lost(), HeartbeatTimeout)
+
+    async def test_aTLSProducerThatKeepsWriting(self):
+        """The frozen peer's kernel acknowledges each write, which is no progress of the close."""
+        server = Quitter(closeGrace=1)
+        pem, _ = certificate(scratch(self))
+        factory = Factory.forProtocol(lambda: server)
+        address = await self.listen(f"ssl:0:interface=127.0.0.1:privateKey={pem}", factory)
+        child = Child.python(self, "-c", TLS_CLIENT, address.port)
+        await eventually(lambda: server.received)
+        child.freeze()
+        server.transport.registerProducer(StuckProducer(), True)
+        self.repeat(0.1, server.transport.write, b"news")
+        server.setIdleTimes(reader=0.3)
+        self.assertIsInstance(await server.lost(), IdleTimeout)
 
     async def test_bothEndsSuspended(self):
         """The watching end wakes first, and finds nothing to read."""
@@ -146,6 +174,30 @@ class FlowControlTests(RealTestCase):
         self.assertEqual((server.events, server.received), ([], 0))
         server.transport.resumeProducing()
         await eventually(lambda: server.events)
+
+    @overEachKind
+    async def test_aWriteThatCannotCompleteIsNoActivity(self, kind):
+        server, client = await self.connect(Quitter(closeGrace=0.2), Recorder(), kind)
+        client.transport.pauseProducing()
+        wireOf(server.transport).socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16384)
+        self.repeat(0.02, server.transport.write, bytes(20_000))
+        server.setIdleTimes(all=0.5)
+        self.assertIsInstance(await server.lost(), IdleTimeout)
+
+    async def test_aKernelThatAnswersWithZeros(self):
+        """As gVisor does. A steady reader is neither idle nor cut off."""
+        size = 5_000_000
+        server, client = await self.connect(Quitter(closeGrace=1), SlowReader())
+        server.transport.socket = Tampered(
+            server.transport.socket, getsockopt=lambda *a: bytes(a[2])
+        )
+        server.transport.write(bytes(size))
+        server.setIdleTimes(reader=0.7)
+        await eventually(lambda: client.received > size / 3)
+        self.assertEqual(server.events, [])
+        monitorOf(server).close()
+        await client.lost()
+        self.assertEqual(client.received, size)
 
     @overEachKind
     async def test_unlessOurOutputIsStuckToo(self, kind):

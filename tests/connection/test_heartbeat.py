@@ -3,10 +3,12 @@
 import dataclasses
 import random
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, repeat
 
+from twisted.internet.defer import Deferred
 from twisted.internet.error import ConnectionDone, ConnectionLost
 from twisted.internet.protocol import Protocol
+from twisted.internet.task import deferLater
 from twisted.trial.unittest import SynchronousTestCase
 from zope.interface import implementer
 from zope.interface.verify import verifyObject
@@ -15,13 +17,16 @@ from heartbeat_tw import (
     Deadline,
     HeartbeatProtocol,
     HeartbeatTimeout,
+    IdleTimeout,
     MissedPings,
     PhiAccrual,
     PingPongProtocol,
 )
+from heartbeat_tw._connection import Driver, monitorOf
 from heartbeat_tw.interfaces import IFailureDetector
 from heartbeat_tw.testing import SimulatedConnection
 from tests.connection.support import Pinger
+from tests.connection.test_usage import Calls
 
 DETECTORS = MissedPings(1), MissedPings(3), Deadline(90), PhiAccrual()
 
@@ -269,6 +274,220 @@ class HookTests(SeededTestCase):
         protocol.pingNow()
         connection.advance(10.01)
         self.assertEqual(len(protocol.pings), 11)
+
+
+class PauseTests(SeededTestCase):
+    def test_aCommandThatBlocks(self):
+        for detector in DETECTORS:
+            protocol = Pinger(failureDetector=detector, readerIdleTime=500)
+            connection = SimulatedConnection(protocol)
+            connection.advance(1)
+            protocol.pingNow()
+            protocol.pauseHeartbeat()
+            protocol.pauseHeartbeat()
+            connection.advance(1000)
+            protocol.resumeHeartbeat()
+            protocol.pingNow()
+            connection.advance(1000)
+            self.assertEqual((len(protocol.pings), connection.clock.calls), (1, []))
+            protocol.resumeHeartbeat()
+            protocol.resumeHeartbeat()
+            self.assertEqual(len(protocol.pings), 2)
+            connection.advance(59)
+            self.assertFalse(connection.closed)
+            connection.advance(190)
+            self.assertTrue(connection.reason.check(HeartbeatTimeout))
+
+    def test_noInterval(self):
+        connection = SimulatedConnection(protocol := Pinger(pingInterval=None))
+        connection.advance(1)
+        protocol.pingNow()
+        connection.advance(1000)
+        self.assertEqual((protocol.pings, connection.closed), ([1], False))
+        protocol.pingInterval = 10
+        protocol.pingNow()
+        connection.advance(29.9)
+        self.assertFalse(connection.closed)
+        connection.advance(0.1)
+        self.assertTrue(connection.closed)
+
+    def test_noIntervalFromNowOn(self):
+        connection = SimulatedConnection(protocol := Pinger(readerIdleTime=500))
+        connection.advance(60)
+        protocol.pingInterval = None
+        connection.advance(439)
+        self.assertEqual((len(protocol.pings), connection.closed), (1, False))
+        connection.advance(1)
+        self.assertTrue(connection.reason.check(IdleTimeout))
+
+
+@implementer(IFailureDetector)
+class Scripted:
+    """Dead 1,000 s after the first ping, unless `script` says otherwise."""
+
+    window = 10
+
+    def __init__(self, script=()):
+        self.script = iter(script)
+
+    def check(self, pingInterval):
+        pass
+
+    def deadline(self, lastHeard, firstPing, pingInterval, delays):
+        self.delays = delays
+        return next(self.script, lambda: firstPing + 1000)()
+
+
+class UsersErrorTests(SeededTestCase):
+    def advanceThroughErrors(self, connection, seconds):
+        self.assertRaises((TypeError, ValueError, ZeroDivisionError), connection.advance, seconds)
+        self.assertTrue(self.flushLoggedErrors())
+
+    def test_aDetectorThatFailsOnce(self):
+        connection = SimulatedConnection(Pinger(failureDetector=(detector := Scripted())))
+        connection.advance(500)
+        detector.script = iter([lambda: 1 / 0])
+        self.advanceThroughErrors(connection, 500)
+        self.assertFalse(connection.closed)
+        connection.advance(60)
+        self.assertTrue(connection.reason.check(HeartbeatTimeout))
+
+    def test_aDetectorThatNeverWorksGivesWayToTheDefault(self):
+        for fault in lambda: 1 / 0, lambda: None, lambda: float("nan"):
+            connection = SimulatedConnection(Pinger(failureDetector=Scripted(repeat(fault))))
+            self.advanceThroughErrors(connection, 200)
+            self.assertFalse(connection.closed)
+            self.advanceThroughErrors(connection, 40)
+            self.assertTrue(connection.closed)
+
+    def test_aBadSettingOnALiveConnectionIsIgnored(self):
+        for name, bad in [
+            ("pingInterval", "soon"),
+            ("pingInterval", 0),
+            ("failureDetector", None),
+            ("failureDetector", Deadline(5)),
+            ("readerIdleTime", -1),
+            ("closeGrace", None),
+        ]:
+            connection = SimulatedConnection(protocol := Pinger())
+            setattr(protocol, name, bad)
+            self.advanceThroughErrors(connection, 200)
+            self.assertFalse(connection.closed, name)
+            self.advanceThroughErrors(connection, 40)
+            self.assertTrue(connection.closed, name)
+
+    def test_aPingOrACloseThatFails(self):
+        connection = SimulatedConnection(Pinger(sendPing=lambda: 1 / 0))
+        connection.transport.loseConnection = lambda: 1 / 0
+        self.advanceThroughErrors(connection, 245)
+        self.assertTrue(connection.reason.check(HeartbeatTimeout))
+
+
+class DelayTests(SeededTestCase):
+    def test_noneIsLearntFromOurOwnStallOrPause(self):
+        protocol = Pinger(failureDetector=(detector := Scripted()))
+        connection = SimulatedConnection(protocol)
+
+        def paused(seconds):
+            connection.transport.pauseProducing()
+            connection.advance(seconds)
+            connection.transport.resumeProducing()
+
+        for wait, seconds in (connection.advance, 2), (connection.stall, 9), (paused, 9):
+            connection.advance(1)
+            protocol.pingNow()
+            wait(seconds)
+            connection.receive(b"!")
+        connection.advance(61)
+        self.assertEqual(detector.delays, (2,))
+
+
+class DeferredPingTests(SeededTestCase):
+    def connect(self):
+        self.answers = []
+
+        def sendPing():
+            self.answers.append(Deferred())
+            return self.answers[-1]
+
+        connection = SimulatedConnection(Pinger(sendPing=sendPing))
+        connection.advance(1)
+        return connection
+
+    def test_successIsTheAnswer(self):
+        connection = self.connect()
+        for _ in range(10):
+            connection.protocol.pingNow()
+            connection.advance(40)
+            self.answers[-1].callback(None)
+            connection.advance(1)
+        self.assertFalse(connection.closed)
+
+    def test_eachIsTimedByItself(self):
+        connection = self.connect()
+        for _ in range(2):
+            connection.protocol.pingNow()
+            connection.advance(2)
+        for answer, expected in zip(self.answers, [4, 2], strict=True):
+            answer.callback(None)
+            self.assertEqual(connection.protocol.roundTripTime, expected)
+
+    def test_onlyAFailureWhileOpenIsAnError(self):
+        connection = self.connect()
+        connection.advance(120)
+        self.answers[0].errback(KeyError())
+        self.assertEqual(len(self.flushLoggedErrors(KeyError)), 1)
+        connection.disconnect()
+        self.answers[1].errback(KeyError())
+
+    def test_ampWithPingsInFlight(self):
+        for end in lambda c: c.disconnect(), lambda c: c.advance(1000):
+            connection = SimulatedConnection(Calls())
+            connection.advance(130)
+            end(connection)
+            self.assertTrue(connection.closed)
+
+    def test_havingBeenSentIsNoAnswer(self):
+        class Prompt(Pinger):
+            async def sendPing(self):
+                super().sendPing()
+
+        class Slow(Pinger):
+            async def sendPing(self):
+                await deferLater(self.idleTimer, 1)
+                super().sendPing()
+
+        for protocol in Prompt(), Slow():
+            self.silenceAtDeath(SimulatedConnection(protocol))
+            self.assertIsNone(protocol.roundTripTime)
+
+
+class HandshakeTests(SeededTestCase):
+    class Shaking(Pinger, driver=type("Shakes", (Driver,), {"handshake": True})()):
+        failureDetector = Deadline(90)
+
+        def dataReceived(self, data):
+            if data == b"done":
+                monitorOf(self).handshakeDone()
+
+    def test_oneThatNeverEnds(self):
+        connection = SimulatedConnection(protocol := self.Shaking())
+        protocol.pingNow()
+        for _ in range(89):
+            connection.advance(1)
+            connection.receive(b"x")
+        connection.advance(1)
+        self.assertEqual((connection.reason.type, protocol.pings), (HeartbeatTimeout, []))
+
+    def test_whatWaitsForIt(self):
+        connection = SimulatedConnection(protocol := self.Shaking())
+        protocol.pingNow()
+        heard = protocol.whenHeard()
+        connection.advance(80)
+        connection.receive(b"x")
+        self.assertNoResult(heard)
+        connection.receive(b"done")
+        self.assertEqual((self.successResultOf(heard), protocol.pings), (True, [80]))
 
 
 class RefusalTests(SynchronousTestCase):

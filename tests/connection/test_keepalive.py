@@ -1,5 +1,6 @@
 """TCP keepalive, read back from the socket."""
 
+import errno
 import socket
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ from twisted.internet.testing import StringTransport
 
 from heartbeat_tw import TCPKeepalive
 from heartbeat_tw._connection import keepalive
-from tests.connection.support import Idler, RealTestCase, Recorder, overEachKind, wireOf
+from tests.connection.support import Idler, RealTestCase, Recorder, Tampered, overEachKind, wireOf
 
 
 def readBack(transport):
@@ -28,6 +29,23 @@ class KeepaliveTests(RealTestCase):
             self.assertEqual(readBack(server.transport), (1, 61, 11, 7, 2500))
             self.assertEqual(readBack(client.transport), (1, 32767, 32767, 127, 0))
         self.assertIsNone(server.reason)
+
+    async def test_anOptionThatIsRefusedIsLeftOut(self):
+        class Multipath(Idler):
+            def connectionMade(self):
+                real = self.transport.socket
+
+                def setsockopt(level, option, value):
+                    if (level, option) == (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL):
+                        raise OSError(errno.EOPNOTSUPP, "as MPTCP says")
+                    real.setsockopt(level, option, value)
+
+                self.transport.socket = Tampered(real, setsockopt=setsockopt)
+
+        server = Multipath(tcpKeepalive=TCPKeepalive(61, 11, 7, 2.5))
+        await self.connect(server, Recorder())
+        on, idle, _, *rest = readBack(server.transport)
+        self.assertEqual((on, idle, rest, server.transport.disconnecting), (1, 61, [7, 2500], 0))
 
     async def test_noOpenSocket(self):
         server, _ = await self.connect(Recorder(), Recorder())

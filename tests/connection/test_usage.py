@@ -1,0 +1,87 @@
+"""Telling use from heartbeats."""
+
+from twisted.protocols import amp
+from twisted.protocols.basic import LineReceiver
+from twisted.trial.unittest import SynchronousTestCase
+
+from heartbeat_tw import HeartbeatProtocol, PingPongProtocol
+from heartbeat_tw._connection import monitorOf
+from heartbeat_tw.testing import SimulatedConnection
+
+
+class Ping(amp.Command):
+    pass
+
+
+class Work(amp.Command):
+    pass
+
+
+class Calls(HeartbeatProtocol, amp.AMP):
+    async def sendPing(self):
+        await self.callRemote(Ping)
+
+    @Ping.responder
+    def ping(self):
+        return {}
+
+    @Work.responder
+    def work(self):
+        return {}
+
+
+class Lines(HeartbeatProtocol, LineReceiver):
+    def sendPing(self):
+        self.sendLine(b"PING")
+
+    def lineReceived(self, line):
+        if line == b"PING":
+            self.sendLine(b"PONG")
+
+
+class UsageTests(SynchronousTestCase):
+    def check(self, kind, use):
+        near = SimulatedConnection(kind())
+        far = SimulatedConnection(kind(), near.timer)
+        monitor = monitorOf(near.protocol)
+        monitor.trackUse()
+
+        def exchange():
+            near.advance(1)
+            for _ in range(2):
+                far.receive(near.sent())
+                near.receive(far.sent())
+
+        def heartbeats():
+            before = monitor.lastUse
+            for _ in range(20):  # AMP's tags grow to two digits
+                for end in near, far:
+                    near.advance(1)
+                    end.protocol.pingNow()
+                    exchange()
+            self.assertEqual(monitor.lastUse, before)
+
+        heartbeats()
+        for end in near, far:
+            began = near.clock.seconds()
+            use(end.protocol)
+            exchange()
+            self.assertGreaterEqual(monitor.lastUse, began)
+            heartbeats()
+
+    def test_ampWhoseTagsChange(self):
+        self.check(Calls, lambda protocol: protocol.callRemote(Work))
+
+    def test_linesThatSayNothing(self):
+        self.check(Lines, lambda protocol: protocol.sendLine(b"work"))
+
+    def test_aMessageInOneReadWithAPing(self):
+        self.check(PingPongProtocol, lambda protocol: protocol.transport.write(b"ping\nwork\n"))
+
+    def test_aPingThatIsMarked(self):
+        near = SimulatedConnection(PingPongProtocol())
+        monitorOf(near.protocol).trackUse()
+        for line in b"PING\n", b" ping\r\n", b"Pong\n":
+            near.advance(1)
+            near.receive(line)
+        self.assertEqual((monitorOf(near.protocol).lastUse, near.sent()), (0, b"pong\r\n" * 2))
