@@ -17,7 +17,16 @@ from heartbeat_tw._registry.entries import (
     Window,
 )
 from heartbeat_tw._registry.schedule import parseSchedule
-from heartbeat_tw._wire.record import DOWN, MAX_META, MAX_NESTED, STALE, UP, parseChange, toJSON
+from heartbeat_tw._wire.record import (
+    DOWN,
+    MAX_META,
+    MAX_NESTED,
+    STALE,
+    UP,
+    parseAddress,
+    parseChange,
+    toJSON,
+)
 from heartbeat_tw._wire.values import (
     MAX_REASON,
     MAX_TTL,
@@ -25,7 +34,6 @@ from heartbeat_tw._wire.values import (
     BadInput,
     checkName,
     shown,
-    splitAddress,
 )
 
 _REASONS: dict[str, tuple[str | None, ...]] = {
@@ -49,21 +57,33 @@ def checkEntry(entry: MemberEntry | MaintenanceEntry | Outage) -> None:
         return _checkText(entry.reason, 2 * MAX_REASON)
 
     address, meta, ttl, stale = entry.record
-    _require(entry.reason in _REASONS.get(entry.state, ()), "state and reason", entry.state)
-    _require(type(ttl) in (int, float) and MIN_TTL <= ttl <= MAX_TTL, "ttl", ttl)
-    _require(stale is None or (type(stale) in (int, float) and 0 < stale < ttl), "stale", stale)
-    _require(type(entry.conflict) is type(entry.alerted) is bool, "flag", entry.conflict)
-    _require(entry.session is None, "session", entry.session)
+    _checkVerdict(entry.state, entry.reason, entry.conflict, entry.alerted, entry.session)
+    _checkLimits(ttl, stale)
     _checkTimes(entry.since, entry.heard)
     _checkMeta(meta)
     if address is not None:
-        splitAddress(address)
+        _require(parseAddress(address) == address, "address", address)
     if entry.process is not None:
         checkName("process", entry.process)
     if entry.maintenance is not None:
         _checkWindow(entry.maintenance)
     if entry.job is not None:
         _checkJob(entry.job)
+
+
+@lru_cache(64, typed=True)  # Most members share these fields, so they are checked once.
+def _checkVerdict(
+    state: str, reason: str | None, conflict: bool, alerted: bool, session: str | None
+) -> None:
+    _require(reason in _REASONS.get(state, ()), "state and reason", (state, reason))
+    _require(type(conflict) is type(alerted) is bool, "flag", (conflict, alerted))
+    _require(session is None, "session", session)
+
+
+@lru_cache(64, typed=True)
+def _checkLimits(ttl: float, stale: float | None) -> None:
+    _require(type(ttl) in (int, float) and MIN_TTL <= ttl <= MAX_TTL, "ttl", ttl)
+    _require(stale is None or (type(stale) in (int, float) and 0 < stale < ttl), "stale", stale)
 
 
 def _checkJob(job: Job) -> None:
@@ -97,9 +117,11 @@ def _checkText(text: str, limit: int) -> None:
 
 
 def _checkTimes(required: float, *optional: float | None) -> None:
-    _require(0 <= required < _LATEST, "time", required)
+    if not 0 <= required < _LATEST:
+        raise BadInput(f"bad time {shown(required)}")
     for time in optional:
-        _require(time is None or 0 <= time < _LATEST, "time", time)
+        if time is not None:
+            _checkTimes(time)
 
 
 def _require(condition: bool, what: str, value: object) -> None:

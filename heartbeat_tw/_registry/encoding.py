@@ -1,5 +1,6 @@
 """Entries as JSON objects. They are read by field name, and what is not known is skipped."""
 
+from functools import lru_cache
 from json.encoder import encode_basestring as quoted
 from typing import Any
 
@@ -19,7 +20,7 @@ from heartbeat_tw._registry.entries import (
     Window,
 )
 from heartbeat_tw._registry.schedule import Schedule
-from heartbeat_tw._wire.record import FORGOTTEN, LEFT, NO_META, STATES, Record, toJSON
+from heartbeat_tw._wire.record import FORGOTTEN, LEFT, NO_META, STATES, Record, newTuple, toJSON
 
 KINDS: dict[type, str] = {
     MemberEntry: "member",
@@ -84,17 +85,23 @@ def decodeEntry(fields: dict[str, Any]) -> Entry | None:
     get = fields.get
     if (state := _STATES.get(fields["state"])) is None:
         return None
-    member = MemberEntry(
-        fields["service"],
+    record = get("address"), _shared(get("meta", NO_META)), fields["ttl"], get("stale")
+    shown = (
+        _shared(fields["service"]),
         fields["id"],
         state,
-        Record(get("address"), get("meta", NO_META), fields["ttl"], get("stale")),
+        newTuple(Record, record),
         fields["since"],
-        heard=get("heard"),
-        session=get("session"),
-        process=get("process"),
     )
+    hidden = get("heard"), _shared(get("session")), _shared(get("process"))
+    member = newTuple(MemberEntry, shown + _ORDINARY + hidden)
     return member if fields.keys().isdisjoint(_RARE) else withRareFields(member, fields)
+
+
+@lru_cache(1024)
+def _shared(text: str | None) -> str | None:
+    """Many members come to share one string."""
+    return text
 
 
 def withRareFields(member: MemberEntry, fields: dict[str, Any]) -> MemberEntry:

@@ -40,10 +40,11 @@ class Expiry:
         down = since + limit if entry.state == DOWN else self._deadline(member, since, limit)
         if now >= down:
             return self._whileDown(member, reason, now)
+        if reason != SILENT:  # A run is awaited, which needs no connection.
+            return UP, None, down
         if member.session is DISCONNECTED:
             return STALE, CLOSED, down
-        limit = member.record.stale or 0
-        if not limit or reason != SILENT:
+        if not (limit := member.record.stale or 0):
             return UP, None, down
         stale = since + limit if entry.reason == SILENT else self._deadline(member, since, limit)
         return (STALE, SILENT, down) if now >= stale else (UP, None, stale)

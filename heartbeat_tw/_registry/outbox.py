@@ -58,9 +58,11 @@ class Outbox:
         if not self.alerts:
             self.first = self.last + 1
 
+    def takenByAll(self) -> int:
+        return min([cursor.delivered or 0 for cursor in self.cursors.values()], default=0)
+
     def trim(self, discarded: list[Entry]) -> None:
-        """Let go of what every webhook has taken."""
-        taken = min([cursor.delivered or 0 for cursor in self.cursors.values()], default=0)
+        taken = self.takenByAll()
         while self.first <= taken:
             self._discardFirst(discarded)
 

@@ -34,14 +34,16 @@ class Publisher:
         self._cursors: dict[str, CursorEntry] = {}
         self._lastAlert = self._sessions = 0
         self._prefix = ""
+        self._lastEpoch = 0.0
 
     def start(self, hooks: tuple[str, ...]) -> None:
         """A webhook that is new gets the alerts that wait, as it may replace one that was wrong."""
         outbox, log = self._view.outbox, self._view.log
         self._lastAlert = outbox.last
         self._prefix = f"{log.name}-{log.end}-{self._seconds():.3f}"
+        taken = max(outbox.first - 1, outbox.takenByAll())
         for hook in hooks:
-            self._cursors[hook] = outbox.cursors.get(hook) or CursorEntry(hook, outbox.first - 1)
+            self._cursors[hook] = outbox.cursors.get(hook) or CursorEntry(hook, taken)
             if hook not in outbox.cursors:
                 self._writer.add(self._cursors[hook])
         for hook in outbox.cursors if hooks else ():
@@ -63,7 +65,7 @@ class Publisher:
             state, reason = STALE, MAINTENANCE
         stored = member.beatsAreStored()
         if state != before.state:
-            since = round(self._seconds() * 1000) / 1000
+            since = self._epoch()
         elif (
             (heard and stored)
             or (record, member.process) != (before.record, before.process)
@@ -101,6 +103,12 @@ class Publisher:
             member.changedIn = pending.number
         if state == DOWN or before.state == DOWN or before.alerted:
             self._consequences(before, after, pending)
+
+    def _epoch(self) -> float:
+        """To the millisecond. The members that change within one share the object."""
+        if (now := round(self._seconds() * 1000) / 1000) != self._lastEpoch:
+            self._lastEpoch = now
+        return self._lastEpoch
 
     def _consequences(self, before: MemberEntry, after: MemberEntry, pending: Pending) -> None:
         if before.state != after.state and DOWN in (before.state, after.state):

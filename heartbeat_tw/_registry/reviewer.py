@@ -13,7 +13,7 @@ from itertools import starmap
 from math import inf
 
 from heartbeat_tw._registry import rivals
-from heartbeat_tw._registry.entries import MAINTENANCE, SILENT, WindowKey
+from heartbeat_tw._registry.entries import CLOSED, MAINTENANCE, SILENT, WindowKey
 from heartbeat_tw._registry.expiry import ROUNDING, Expiry
 from heartbeat_tw._registry.interfaces import Policy
 from heartbeat_tw._registry.maintenance import Maintenance
@@ -89,7 +89,9 @@ class Reviewer:
             state, reason, due = (UP, None, inf) if up else (entry.state, entry.reason, inf)
         conflict = False
         if member.rivals:
-            if state != UP and rivals.promote(member, now + ROUNDING, keepClaim=True):
+            if reason in (SILENT, CLOSED) and rivals.promote(
+                member, now + ROUNDING, keepClaim=True
+            ):
                 self.review(member, heard=True)
                 return
             conflict, rivalsDue = rivals.contested(member, now + ROUNDING)

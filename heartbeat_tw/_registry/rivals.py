@@ -15,7 +15,7 @@ from heartbeat_tw._wire.record import Change, Record
 
 MAX_RIVALS = 8
 SETTLED = 2
-"""The returns after which the holder keeps the member. A move, undone and redone, has as many."""
+"""The returns in a move that is undone and redone. One more shows that both senders are alive."""
 
 
 def recordAfter(member: Member, session: Session | None, change: Change, blank: Record) -> Record:
@@ -43,7 +43,7 @@ def takes(member: Member, session: Session | None, record: Record, alive: bool, 
                 process = session.process if session else None
                 remember(member, sender, Claim(record, process, now, returns, refused=True))
                 return False
-        remember(member, holder, Claim(member.record, member.process, heard, returns))
+        remember(member, holder, Claim(member.record, member.process, heard, min(returns, SETTLED)))
         member.tieTo(None)
         member.process = None
     if session is not None:
@@ -58,7 +58,9 @@ def takes(member: Member, session: Session | None, record: Record, alive: bool, 
 def pinged(member: Member, session: Session) -> None:
     assert member.rivals is not None
     claim = member.rivals[session]
-    member.rivals[session] = claim._replace(heard=session.pinged, returns=SETTLED, refused=False)
+    member.rivals[session] = claim._replace(
+        heard=session.pinged, returns=SETTLED + 1, refused=False
+    )
 
 
 def leaves(member: Member, session: Session | None, address: str | None) -> bool | None:
@@ -105,7 +107,7 @@ def promote(member: Member, now: float, keepClaim: bool) -> bool:
     """Hand the member to a rival that is known to be alive, if there is one."""
     contested(member, now)
     for sender, claim in (member.rivals or {}).items():
-        if claim.returns and claim.expiry() > now:
+        if claim.returns > SETTLED and claim.expiry() > now:
             drop(member, sender)
             if keepClaim and member.session and member.session.open:
                 own = Claim(member.record, member.process, member.lastHeard())

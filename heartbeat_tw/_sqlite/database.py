@@ -5,6 +5,7 @@ Rows are written up to a thousand to a statement. A statement for each row would
 interpreter lock for each, and then wait for a busy reactor thread to hand it back.
 """
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
@@ -22,6 +23,7 @@ FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"hbtw", "big")
 
 _MOST_ROWS = 1024
+_WITHOUT_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
 
 
 class Database:
@@ -30,14 +32,14 @@ class Database:
     def __init__(self, path: str, now: float) -> None:
         self._path = path
         try:
-            self._inspect()
+            checked = self._inspect()
             self._db = sqlite3.connect(
                 path, timeout=0, isolation_level=None, check_same_thread=False
             )
         except (sqlite3.Error, OSError) as error:
             raise self._refusalFor(error) from None
         try:
-            self._prepare(now)
+            self._prepare(checked, now)
         except BaseException as error:
             self.close()
             if isinstance(error, sqlite3.Error):
@@ -54,19 +56,31 @@ class Database:
             return self._refusal(f"is corrupt ({error})")
         return self._refusal(f"cannot be opened ({error})")
 
-    def _inspect(self) -> None:
+    def _inspect(self) -> bool:
         """
-        Closing a connection that may write moves a WAL into its file. So a file that has one is
-        first read by a connection that cannot write, and with no lock, which makes no -shm file.
+        Check a file that has a WAL without writing, and say whether it had. Closing an ordinary
+        connection would move the WAL into the file, even one that is refused.
         """
         path = Path(self._path).resolve()
-        if path.is_file() and Path(f"{path}-wal").is_file():
-            uri = f"{path.as_uri()}?mode=ro&vfs=unix-none"
-            with closing(sqlite3.connect(uri, uri=True)) as db:
-                db.execute("PRAGMA locking_mode = EXCLUSIVE")
-                self._formatOf(db)
+        if not (path.is_file() and Path(f"{path}-wal").is_file()):
+            return False
+        # A connection that only reads can see another's lock, but cannot take the one that it
+        # needs to read a WAL. So a second, which takes no locks, does the reading.
+        try:
+            self._readOnly(path, "")
+        except sqlite3.OperationalError as error:
+            if "locked" in str(error):
+                raise
+        self._readOnly(path, f"&vfs={_WITHOUT_LOCKS}")
+        return True
 
-    def _formatOf(self, db: sqlite3.Connection) -> int:
+    def _readOnly(self, path: Path, options: str) -> None:
+        uri = f"{path.as_uri()}?mode=ro{options}"
+        with closing(sqlite3.connect(uri, timeout=0, uri=True)) as db:
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")  # or it would make a -shm file
+            self._formatOf(db, checked=False)
+
+    def _formatOf(self, db: sqlite3.Connection, checked: bool) -> int:
         """0 for an empty file."""
         empty = not _ask(db, "SELECT count(*) FROM sqlite_master")
         if _ask(db, "PRAGMA application_id") not in (APPLICATION_ID, 0 if empty else None):
@@ -74,15 +88,15 @@ class Database:
         version: int = _ask(db, "PRAGMA user_version")
         if version > FORMAT:
             raise self._refusal(f"is newer (format {version}) than this release (format {FORMAT})")
+        if not checked and (verdict := _ask(db, "PRAGMA quick_check(1)")) != "ok":
+            raise self._refusal(f"is corrupt ({' '.join(verdict.split())})")
         return 0 if empty else version
 
-    def _prepare(self, now: float) -> None:
+    def _prepare(self, checked: bool, now: float) -> None:
         # Nothing is written until the file is known to be empty, or ours and sound.
         db = self._db
         _ask(db, "PRAGMA locking_mode = EXCLUSIVE")
-        version = self._formatOf(db)
-        if (verdict := _ask(db, "PRAGMA quick_check(1)")) != "ok":
-            raise self._refusal(f"is corrupt ({' '.join(verdict.split())})")
+        version = self._formatOf(db, checked)
         _ask(db, "PRAGMA journal_mode = WAL")
         db.executescript(
             "PRAGMA synchronous = FULL; PRAGMA cache_size = -32000;"

@@ -124,8 +124,8 @@ def _removes(entry: Entry) -> bool:
 
 
 def membersIn(rows: Iterable[Row]) -> Iterator[MemberEntry]:
-    """A state of a later release is skipped. Equal strings come to be one string."""
-    states, shared = {state: state for state in STATES}, dict[str, str]().setdefault
+    """A state of a later release is skipped. Equal values come to be one object."""
+    states, shared = {state: state for state in STATES}, dict[Any, Any]().setdefault
     for row in rows:
         service, id, state, since, address, meta, ttl, stale, heard, session, process, rest = row
         if state not in states:
@@ -135,7 +135,7 @@ def membersIn(rows: Iterable[Row]) -> Iterator[MemberEntry]:
             id,
             states[state],
             newTuple(Record, (address or None, shared(meta, meta), ttl, stale or None)),
-            since,
+            shared(since, since),
             None,
             False,
             None,

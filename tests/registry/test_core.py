@@ -169,6 +169,8 @@ class ConflictTests(CoreCase):
         for address in ("a:1", "b:1", "a:1", "b:1"):
             self.rig.beat("a", address=address)
             self.assertEqual(self.seen()[1], address)
+        self.rig.leave("a", address="b:1")
+        self.assertIsNone(self.rig.state("a"))  # Nothing showed the other to be alive.
 
     def test_aHolderThatIsOutpacedGivesWay(self):
         for address in ("a:1", "b:1", "a:1", "b:1", "a:1"):

@@ -106,6 +106,12 @@ class ScheduleTests(JobCase):
         self.rig.beat("j")
         self.assertEqual((self.rig.posted(), self.due()), ([], at("2027-01-10 00:00+00:00")))
 
+    def test_aReportOnAConnectionThatThenClosesLeavesItUp(self):
+        self.declare("@daily")
+        self.rig.beat("j", session := self.rig.connect())
+        self.rig.front.close(session)
+        self.assertEqual(self.rig.state("j"), "up")
+
     def test_aHostWhoseClockIsALittleFastHasNotMissed(self):
         self.declare("@daily")
         self.until("2027-01-08 23:59:58+00:00")

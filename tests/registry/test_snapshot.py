@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SynchronousTestCase
@@ -74,6 +75,12 @@ class SnapshotTests(SynchronousTestCase):
         before = rig.view.entries()
         rig.advance(1)
         self.assertEqual((self.restore(rig, self.data), rig.view.entries()), ((5, 0), before))
+
+    def test_theManualsExampleOfVersion1(self):
+        manual = (Path(__file__).parents[2] / "docs" / "reference-registry.md").read_bytes()
+        example = manual[manual.index(b'{"format"') :].partition(b"```")[0]
+        self.restore(rig := Rig(), example)
+        self.assertEqual(rig.state("web-1"), "up")
 
     def test_anEditorsLineEndingsDoNoHarm(self):
         for data in b"\xef\xbb\xbf" + self.data.replace(b"\n", b"\r\n") + b"\r\n", self.data[:-1]:

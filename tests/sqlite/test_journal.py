@@ -151,9 +151,12 @@ class DurabilityTests(JournalCase):
     def test_waitingAlertsGoToAWebhookThatReplacesAWrongOne(self):
         self.start(hooks=["typo"]).beat("a", ttl=1)
         self.rig.advance(1)
+        self.rig.beat("a", ttl=30)
+        self.rig.submit(Delivered("typo", 1, 0))
+        self.assertEqual(self.crash().posted(), [("a", "up")])
         self.crash(hooks=[])
         rig = self.crash()
-        self.assertEqual((rig.posted(), list(rig.view.outbox.cursors)), ([("a", "down")], ["hook"]))
+        self.assertEqual((rig.posted(), list(rig.view.outbox.cursors)), ([("a", "up")], ["hook"]))
 
     def test_stoppingFlushes(self):
         rig = self.start()
@@ -336,6 +339,8 @@ class FileTests(JournalCase):
         self.journal.close()
         data = self.path.read_bytes()
         self.path.write_bytes(data[:-8192] + b"\xff" * 4096 + data[-4096:])
+        self.assertRefused("is corrupt")
+        self.executeAndDie("DELETE FROM entries")
         self.assertRefused("is corrupt")
 
     def test_anotherProgramsDatabase(self):
