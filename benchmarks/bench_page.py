@@ -4,7 +4,7 @@ import json
 import socket
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import urlencode
@@ -12,8 +12,7 @@ from urllib.parse import urlencode
 from benchmarks import servers
 from benchmarks.harness import Table, progress
 
-SERVICES = 50
-FILTERS = ("", "down", "node-4242", "zone=z3", "host-77", "zone=z3 example 99", "nothing")
+FILTERS = ("", "down", "node-4242", "zone=z3", "host-77", "zone=z3 example 99", "node")
 ABANDONED = 60
 
 
@@ -41,18 +40,23 @@ def observed(daemon: servers.Daemon, action: Callable[[], object], times: int = 
     return [f"{took * 1000:,.0f} ms", f"{worst * 1000:.0f} ms"]
 
 
-def page(members: int) -> Table:
-    rows = []
+def filtered(members: int, dead: int, services: int, filters: Sequence[str]) -> Iterator[list[str]]:
     with servers.Daemon("--state", ":memory:") as daemon:
-        dead = members // 100
-        register(daemon, servers.beatLines(range(dead), 0.1, SERVICES))
-        register(daemon, servers.beatLines(range(dead, members), 3600, SERVICES))
-        servers.until(lambda: daemon.count("down") == dead)
-        for text in FILTERS:
+        register(daemon, servers.beatLines(range(dead), 0.1, services))
+        register(daemon, servers.beatLines(range(dead, members), 3600, services))
+        servers.until(lambda: daemon.count("down") == dead, every=0.2)
+        for text in filters:
             ask = partial(daemon.get, f"/v1/overview?{urlencode({'q': text})}")
-            matched = f"{ask()['matched']:,}"
-            rows.append([f"`{text}`" if text else "none", matched, *observed(daemon, ask)])
-    header = [f"filter, on {members:,} members", "matches", "answer", "longest ping"]
+            fleet = [str(services), f"{dead:,}", f"`{text}`" if text else "none"]
+            yield [*fleet, f"{ask()['matched']:,}", *observed(daemon, ask)]
+
+
+def page(members: int) -> Table:
+    rows = [
+        *filtered(members, members // 100, 50, FILTERS),
+        *filtered(members, members, 1, ("", "host-77")),
+    ]
+    header = ["services", f"down, of {members:,}", "filter", "matches", "answer", "longest ping"]
     return Table("page", header, rows)
 
 

@@ -5,6 +5,7 @@ A scrape is written as the client reads it, so one that is abandoned costs no mo
 formatted here because prometheus-client takes ten times as long, in one piece.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import nsmallest
 
@@ -106,38 +107,45 @@ class Metrics:
 
 
 def _troubles(services: list[Service]) -> Iterator[bytes]:
-    """The lowest ids are the ones named, so that a series lasts from one scrape to the next."""
-    named: list[str] = []
-    unnamed, inMaintenance = [], []
-    for service in services:
-        room = min(MAX_NAMED_IN_SERVICE, MAX_NAMED - len(named))
-        lowest: list[str] = []
-        down = drained = 0
-        for members in troubled(service):
-            ids = [m.id for m in members if m.state == DOWN and not m.maintenance]
-            lowest = nsmallest(room, lowest + ids)
-            down += len(ids)
-            drained += sum(member.maintenance is not None for member in members)
-            yield b""
-        label = f'service="{_escaped(service.name)}"'
-        named += [f'{{{label},id="{_escaped(id)}"}} 1.0' for id in lowest]
-        if down > room:
-            unnamed.append(f"{{{label}}} {down - room}.0")
-        if drained:
-            inMaintenance.append(f"{{{label}}} {drained}.0")
-    yield from _family("member_down", "1 for a member that is down, outside maintenance.", named)
-    yield from _family("members_down_unnamed", "Those left out of heartbeat_member_down.", unnamed)
-    yield from _family("members_in_maintenance", "Members in maintenance.", inMaintenance)
+    unnamed: dict[str, int] = {}
+    inMaintenance: Counter[str] = Counter()
+
+    def named() -> Iterator[str]:
+        """The lowest ids are the ones named, so that a series lasts from one scrape to the next."""
+        left = MAX_NAMED
+        for service in services:
+            room, down = min(MAX_NAMED_IN_SERVICE, left), 0
+            lowest: list[str] = []
+            for members in troubled(service):
+                ids = [m.id for m in members if m.state == DOWN and not m.maintenance]
+                lowest = nsmallest(room, lowest + ids)
+                down += len(ids)
+                inMaintenance.update(m.service for m in members if m.maintenance)
+                yield ""
+            for id in lowest:
+                yield f'{{service="{_escaped(service.name)}",id="{_escaped(id)}"}} 1.0'
+            left -= len(lowest)
+            if down > room:
+                unnamed[service.name] = down - room
+
+    yield from _family("member_down", "1 for a member that is down, outside maintenance.", named())
+    for name, help, counts in (
+        ("members_down_unnamed", "Those left out of heartbeat_member_down.", unnamed),
+        ("members_in_maintenance", "Members in maintenance.", inMaintenance),
+    ):
+        samples = (f'{{service="{_escaped(service)}"}} {n}.0' for service, n in counts.items())
+        yield from _family(name, help, samples)
 
 
 def _family(name: str, help: str, samples: Iterable[str]) -> Iterator[bytes]:
-    """A sample is what follows the family's name on its line."""
+    """A sample is what follows the family's name on its line. An empty one ends the turn."""
     name = f"heartbeat_{name}"
     kind = "counter" if name.endswith("_total") else "gauge"
     lines = [f"# HELP {name} {help}\n# TYPE {name} {kind}\n"]
     for sample in samples:
-        lines.append(f"{name}{sample}\n")
-        if len(lines) == _LINES:
+        if sample:
+            lines.append(f"{name}{sample}\n")
+        if not sample or len(lines) == _LINES:
             yield "".join(lines).encode()
             lines.clear()
     yield "".join(lines).encode()

@@ -3,6 +3,8 @@
 import json
 from types import SimpleNamespace
 
+from twisted.internet.defer import maybeDeferred
+
 from heartbeat_tw._daemon.access import EVERYBODY
 from heartbeat_tw._daemon.discovery import Discovery
 from heartbeat_tw._daemon.metrics import Metrics
@@ -39,7 +41,16 @@ class Fleet(Rig):
         return request, self._handlers[path](request)
 
     def pieces(self, path, **parameters):
-        return self._request(path, parameters)[0].pieces
+        """As on a real connection, the handler is cancelled when the answer ends."""
+        request, handling = self._request(path, parameters)
+        outcome = []
+        running = maybeDeferred(lambda: handling).addErrback(outcome.append)
+        if outcome:
+            outcome[0].raiseException()
+        try:
+            yield from request.pieces
+        finally:
+            running.cancel()
 
     def get(self, path, **parameters):
         return json.loads(b"".join(self.pieces(path, **parameters)))

@@ -87,24 +87,35 @@ def select(terms: list[Term], members: Members) -> Members:
     return members
 
 
+class _Results(dict[str, bool]):
+    """A test of metadata, made once for each text, since members tend to share theirs."""
+
+    def __init__(self, test: Callable[[str], object]) -> None:
+        self._test = test
+
+    def __missing__(self, meta: str) -> bool:
+        result = self[meta] = bool(self._test(meta.lower()))
+        return result
+
+
 def _text(word: str) -> Term:
     escaped = quoted(word)[1:-1]
     inString, inNumber = f'"{escaped}', f":{escaped}"
     # 4.1 is more likely a version than the middle of 10.4.1.7.
-    inAddress = str.startswith if re.fullmatch(r"[\d.]+", word) else str.__contains__
+    anywhere = not re.fullmatch(r"[\d.]+", word)
 
     def select(members: Members) -> Members:
-        metas = {
-            meta
-            for meta in {member.record.meta for member in members}
-            if inString in (text := meta.lower()) or inNumber in text
-        }
+        inMeta = _Results(lambda meta: inString in meta or inNumber in meta)
         return [
             member
             for member in members
             if word in member.id.lower()
-            or (record := member.record).meta in metas
-            or (record.address and inAddress(record.address.lower(), word))
+            or inMeta[(record := member.record).meta]
+            or (
+                (address := record.address)
+                and word in address.lower()
+                and (anywhere or address.startswith(word))
+            )
         ]
 
     return Term(lambda service: word in service, lambda id: word in id, select)
@@ -113,15 +124,15 @@ def _text(word: str) -> Term:
 def _pair(key: str, value: str) -> Term:
     """Metadata is searched as the compact JSON that it is kept in: parsing it is too slow."""
     values = rf"(?:{re.escape(quoted(value))}|{re.escape(value)}[,}}])" if value else ""
-    inMeta = re.compile(f"{re.escape(quoted(key))}:{values}").search
+    search = re.compile(f"{re.escape(quoted(key))}:{values}").search
 
     def select(members: Members) -> Members:
-        metas = {meta for meta in {m.record.meta for m in members} if inMeta(meta.lower())}
+        inMeta = _Results(search)
         if key == "id":
-            return [m for m in members if m.id.lower() == value or m.record.meta in metas]
+            return [m for m in members if m.id.lower() == value or inMeta[m.record.meta]]
         if key == "address":
             return [m for m in members if (m.record.address or "").lower() == value]
-        return [m for m in members if m.record.meta in metas] if metas else []
+        return [m for m in members if inMeta[m.record.meta]]
 
     return Term(
         lambda service: (key, value) == ("service", service),

@@ -10,6 +10,8 @@ from math import ceil
 from pathlib import PurePath
 from typing import Any
 
+from twisted.internet.defer import Deferred, DeferredSemaphore
+
 from heartbeat_tw._daemon.alerts.delivery import Webhook
 from heartbeat_tw._daemon.http import Request, Route
 from heartbeat_tw._daemon.listing import checkReady, memberText
@@ -25,6 +27,7 @@ PAGE = 50
 MAX_PAGES = 200
 MAX_OUTAGES = 1250
 _HURT_SERVICES = 500  # listed without being asked for
+_SEARCHES = 4  # at once, since each holds a list of a service's members
 _CHANGES = 10
 _WINDOWS = 10
 _PIECE = 16_000
@@ -56,6 +59,7 @@ class Page:
         self._timer = timer
         self._webhooks = webhooks
         self._problems = problems
+        self._searches = DeferredSemaphore(_SEARCHES)
 
     def routes(self) -> Iterator[Route]:
         parameters = ("service", "id", "q", "page", "services", "outages")
@@ -68,13 +72,25 @@ class Page:
                 # The files hold no data, and the page is what asks for a token.
                 yield Route("GET", path, serve, parameters=None, public=True)
 
-    def _overview(self, request: Request) -> None:
+    async def _overview(self, request: Request) -> None:
         checkReady(self._view)
-        request.stream(self._answer(request.parameters, request.grant.mayWrite))
+        searched: Deferred[None] = Deferred()
 
-    def _answer(self, query: Mapping[str, str], mayWrite: bool) -> Iterator[bytes]:
+        def pieces() -> Iterator[bytes]:
+            answer = yield from self._answer(request.parameters, request.grant.mayWrite)
+            searched.callback(None)
+            body = toJSON(answer).encode()
+            del answer
+            for start in range(0, len(body), _PIECE):
+                yield body[start : start + _PIECE]
+
+        async with self._searches:
+            request.stream(pieces())
+            await searched  # This is cancelled if the request fails, or its client goes.
+
+    def _answer(self, query: Mapping[str, str], mayWrite: bool) -> search.Search[JSON]:
         service, id = query.get("service"), query.get("id")
-        filter = Filter(query.get("q", ""))
+        filter = Filter("" if id else query.get("q", ""))
         page = 1 if id else _number(query, "page", 1, MAX_PAGES)
         if id and not service:
             raise BadInput("an id needs its service")
@@ -108,9 +124,7 @@ class Page:
             answer |= yield from self._past(
                 filter, service, _number(query, "outages", 10, MAX_OUTAGES)
             )
-        body = toJSON(answer).encode()
-        for start in range(0, len(body), _PIECE):
-            yield body[start : start + _PIECE]
+        return answer
 
     def _status(self) -> JSON:
         view = self._view

@@ -5,14 +5,14 @@ Each search is a generator that yields often, so that no ping waits for it. The 
 change at any yield.
 """
 
-from collections import Counter
-from collections.abc import Generator
-from itertools import chain
-from typing import NamedTuple, TypeVar
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 from heartbeat_tw._daemon.listing import slices, troubled
-from heartbeat_tw._daemon.status.filter import CONDITIONS, Filter, Members, condition, select
-from heartbeat_tw._registry.entries import MemberEntry, Outage
+from heartbeat_tw._daemon.status.filter import CONDITIONS, Filter, Members, Term, condition, select
+from heartbeat_tw._registry.entries import Outage
 from heartbeat_tw._registry.events import Event
 from heartbeat_tw._registry.roster import Roster, Service
 from heartbeat_tw._registry.view import View
@@ -20,7 +20,6 @@ from heartbeat_tw._wire.record import UP
 
 _SLICE = 500
 _RECENT_EVENTS = 2000
-_RANKS = {name: rank for rank, name in enumerate(CONDITIONS)}
 
 T = TypeVar("T")
 Search = Generator[bytes, None, T]
@@ -35,6 +34,25 @@ class Summary(NamedTuple):
     matched: int
 
 
+class _Lowest:
+    """The `wanted` lowest of the values that are added."""
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted = wanted
+        self._kept: list[Any] = []
+        self.limit: Any = None  # no higher value is wanted
+
+    def add(self, values: list[Any]) -> None:
+        limit = self.limit
+        self._kept += values if limit is None else [value for value in values if value < limit]
+        if len(self._kept) >= self._wanted + (0 if limit is None else _SLICE):
+            self._kept = self.sorted()
+            self.limit = self._kept[-1]
+
+    def sorted(self) -> list[Any]:
+        return sorted(self._kept)[: self._wanted]
+
+
 class MemberSearch:
     """Counts every match, and keeps the first `wanted`: whole ids, the worst, then by name."""
 
@@ -43,63 +61,76 @@ class MemberSearch:
         self._filter = filter
         self._wanted = wanted
         self._named: Members = []
-        self._troubled: list[tuple[int, float, str, str, MemberEntry]] = []
-        self._healthy: Members = []
+        # Members compare by service and id. One that is not up goes in as (-since, member).
+        self._lowest = {name: _Lowest(wanted) for name in CONDITIONS}
 
     def found(self) -> Members:
-        troubled = [ranked[-1] for ranked in sorted(self._troubled)]
-        everyone = chain(self._named, troubled, self._healthy)
+        troubled = (m for c in CONDITIONS if c != UP for _, m in self._lowest[c].sorted())
+        everyone = chain(self._named, islice(troubled, self._wanted), self._lowest[UP].sorted())
         return list({(m.service, m.id): m for m in everyone}.values())[: self._wanted]
 
     def run(self, only: str | None) -> Search[list[Summary]]:
         """Sums up every service, and searches them all or `only` one."""
         summaries = []
-        for name in sorted(self._roster.services):
+        for number, name in enumerate(sorted(self._roster.services)):
             if service := self._roster.services.get(name):
                 summaries.append((yield from self._service(service, only in (None, name))))
-            yield b""
+            if number % 50 == 0:
+                yield b""
         return summaries
 
     def _service(self, service: Service, searched: bool) -> Search[Summary]:
+        conditions = self._filter.conditions if searched else set()
+        terms = self._filter.termsFor(service.name)
+        for id in self._filter.ids:
+            if (member := service.members.get(id)) and condition(member) in conditions:
+                self._named += select(terms, [member])
+
         counts = Counter({UP: len(service.members) - len(service.troubled)})
         matched = 0
-        for members in troubled(service):
-            counts.update(map(condition, members))
-            if searched:
-                matched += self._addTroubled(self._matching(service, members))
+        # Picking out many of them costs more than passing over the rest.
+        many = len(service.troubled) > len(service.members) // 4
+        for members in _everyone(service) if many else troubled(service):
+            for name, group in _byCondition(members).items():
+                if name != UP:
+                    counts[name] += len(group)
+                if name != UP and name in conditions:
+                    matched += self._addTroubled(name, select(terms, group))
             yield b""
-        if searched:
-            named = [service.members[id] for id in self._filter.ids if id in service.members]
-            self._named += self._matching(service, named)
-            if UP in self._filter.conditions:
-                matched += yield from self._addHealthy(service)
+        if UP in conditions and counts[UP]:
+            matched += yield from self._addUp(service, terms)
         return Summary(service.name, counts, matched)
 
-    def _matching(self, service: Service, members: Members) -> Members:
-        conditions = self._filter.conditions
-        if len(conditions) < len(CONDITIONS):
-            members = [member for member in members if condition(member) in conditions]
-        return select(self._filter.termsFor(service.name), members) if members else []
-
-    def _addTroubled(self, members: Members) -> int:
-        kept = self._troubled
-        kept += [(_RANKS[condition(m)], -m.since, m.service, m.id, m) for m in members]
-        if len(kept) > 2 * self._wanted:
-            kept.sort()
-            del kept[self._wanted :]
+    def _addTroubled(self, condition: str, members: Members) -> int:
+        lowest = self._lowest[condition]
+        oldest = -lowest.limit[0] if lowest.limit else 0
+        lowest.add([(-m.since, m) for m in members if m.since >= oldest])
         return len(members)
 
-    def _addHealthy(self, service: Service) -> Search[int]:
-        terms, matched = self._filter.termsFor(service.name), 0
-        for members in slices(self._roster, service.name):
-            room = self._wanted - len(self._healthy)
-            if room <= 0 and not terms:
+    def _addUp(self, service: Service, terms: list[Term]) -> Search[int]:
+        """With nothing to match, the first in order are all that need be looked at."""
+        lowest, matched = self._lowest[UP], 0
+        for members in _everyone(service) if terms else slices(self._roster, service.name):
+            if not terms and lowest.limit and members[0][:2] > lowest.limit[:2]:
                 return len(service.members) - len(service.troubled)
             members = [m for m in select(terms, members) if m.state == UP and not m.conflict]
-            self._healthy += members[: max(room, 0)]
+            lowest.add(members)
             matched += len(members)
             yield b""
         return matched
+
+
+def _everyone(service: Service) -> Iterator[Members]:
+    """In no order, which is twice as quick as in order of id."""
+    members = list(service.members.values())
+    return (members[start : start + _SLICE] for start in range(0, len(members), _SLICE))
+
+
+def _byCondition(members: Members) -> dict[str, Members]:
+    groups = defaultdict(list)
+    for member in members:
+        groups[condition(member)].append(member)
+    return groups
 
 
 def outages(view: View, filter: Filter, service: str | None, wanted: int) -> Search[list[Outage]]:
