@@ -59,6 +59,8 @@ def probe(daemon: servers.Daemon, seconds: float) -> tuple[float, float, float]:
             if selector.select(0.005):
                 *lines, unread = (unread + watch.recv(65536)).split(b"\n")
                 for event in (json.loads(line[6:]) for line in lines if line.startswith(b"data: ")):
+                    if "state" not in event:
+                        raise RuntimeError(event)
                     if event["state"] == "down":
                         latest = max(latest, time.monotonic() - deadlines.pop(event["id"]))
     return longest, latest, memory

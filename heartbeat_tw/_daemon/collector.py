@@ -1,38 +1,65 @@
 """
 Keeps Python's cycle collector from pausing a large registry.
 
-A full collection visits every member, which takes a third of a second for a million. Members form
-no garbage cycles, so they are frozen: still freed when unused, but never visited. A cycle that is
-alive at that moment is never freed, so it is done only as the registry reaches a new largest size.
+A full collection visits every member, event and connection: a third of a second for a million.
+Python starts one whenever many objects have been replaced, though hardly any of the daemon's end
+in a cycle. So here one is made only when memory has grown by more than the registry explains.
 """
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from twisted.internet.interfaces import IReactorTime
+
 from heartbeat_tw._registry.view import View
 
-_GROWTH = 50_000  # members
+_YOUNG = 20_000  # new objects, after which those are collected
+_YOUNG_EVENTS = 5000
+_NEVER = 2**31 - 1
+_LOOK_EVERY = 10  # seconds
+
+# In blocks of Python's allocator, which average about 70 bytes.
+_FOR_A_MEMBER = 20
+_FOR_AN_EVENT = 10
+_UNEXPLAINED = 1_500_000
 
 
-@contextmanager
-def loading(view: View) -> Iterator[None]:
-    """Goes around the registry's start, and looks after the collector from then on."""
-    frozenAt = 0
+class Collector:
+    def __init__(self, view: View, clock: IReactorTime) -> None:
+        self._view = view
+        self._clock = clock
+        self._position = view.log.end
+        self._baseline = 0
 
-    def freezeGrowth() -> None:
-        nonlocal frozenAt
-        if view.roster.size >= frozenAt + _GROWTH:
-            frozenAt = view.roster.size
-            if gc.isenabled():
-                gc.collect(1)
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Goes around the registry's start, which makes many objects and no garbage."""
+        gc.disable()
+        try:
+            yield
+        finally:
             gc.freeze()
+            gc.unfreeze()  # This leaves them all in the oldest generation, without visiting one.
+            gc.enable()
+        gc.set_threshold(_YOUNG, 2, _NEVER)
+        self._view.observers.append(self._collectYoung)
+        self._clock.callLater(_LOOK_EVERY, self._look)
 
-    gc.set_threshold(50_000, 2, 20)
-    gc.disable()
-    try:
-        yield
-        freezeGrowth()
-    finally:
-        gc.enable()
-    view.observers.append(freezeGrowth)
+    def _collectYoung(self) -> None:
+        """Python counts new objects less freed ones, and so lets replacements pile up."""
+        if abs(self._view.log.end - self._position) >= _YOUNG_EVENTS:
+            self._position = self._view.log.end
+            gc.collect(1)
+
+    def _look(self) -> None:
+        self._clock.callLater(_LOOK_EVERY, self._look)
+        if self._unexplained() > self._baseline + _UNEXPLAINED:
+            gc.collect()
+            self._baseline = max(0, self._unexplained())
+
+    def _unexplained(self) -> int:
+        view = self._view
+        events = view.log.end - view.log.start + len(view.history.outages)
+        return sys.getallocatedblocks() - _FOR_A_MEMBER * view.roster.size - _FOR_AN_EVENT * events

@@ -28,11 +28,16 @@ _log = Logger(namespace="heartbeat_tw.daemon")
 
 
 class Turns:
-    """Work for clients, done in order of arrival. However much waits, it counts as one job."""
+    """
+    Work for clients, done in order of arrival. However much waits, it counts as one job.
 
-    def __init__(self, supervisor: Supervisor, name: str) -> None:
+    @param inAStep: How many take their turn before the supervisor's other jobs have one.
+    """
+
+    def __init__(self, supervisor: Supervisor, name: str, inAStep: int = 1) -> None:
         self._waiting: deque[tuple[Callable[[], object], Callable[[], object]]] = deque()
         self._worker = supervisor.worker(name, self._run)
+        self._inAStep = inAStep
 
     def add(self, work: Callable[[], object], abort: Callable[[], object]) -> None:
         """If `work` fails, `abort` ends the one connection that it was for."""
@@ -41,12 +46,13 @@ class Turns:
 
     def _run(self) -> Iterator[None]:
         while self._waiting:
-            work, abort = self._waiting.popleft()
-            try:
-                work()
-            except Exception:
-                _log.failure("serving a client failed")
-                abort()
+            for _ in range(min(self._inAStep, len(self._waiting))):
+                work, abort = self._waiting.popleft()
+                try:
+                    work()
+                except Exception:
+                    _log.failure("serving a client failed")
+                    abort()
             yield None
 
 

@@ -14,10 +14,10 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 from twisted.python.threadpool import ThreadPool
 
-from heartbeat_tw._daemon import collector
 from heartbeat_tw._daemon.access import Access, readTokens
 from heartbeat_tw._daemon.alerts.delivery import Webhook
 from heartbeat_tw._daemon.alerts.interfaces import Target
+from heartbeat_tw._daemon.collector import Collector
 from heartbeat_tw._daemon.listening import CannotListen, fitFileLimit, isLocal, listen, prefixes
 from heartbeat_tw._daemon.ports import Ports
 from heartbeat_tw._daemon.transitions import TransitionLog
@@ -111,7 +111,7 @@ class Daemon(Service):
             address = self._listening["http"].getHost()
             self._cluster.listening(address, bool(kinds & {"ssl", "tls"}), "haproxy" in kinds)
         try:
-            with collector.loading(self._front.view):
+            with Collector(self._front.view, self._timer).starting():
                 self._front.start()
         except CannotStart as error:
             raise StartupError(str(error)) from None

@@ -2,19 +2,21 @@
 `/v1/events`. A watcher is only a position in the shared log: one that stops reading holds no
 events of its own, and is told to start again if the log has moved on when it reads again.
 
-Watchers that are up to date are fed together, in rounds: each event is looked at once, and costs
-nothing to those who watch another service. Any other watcher catches up alone, in its turn.
+A watcher is idle when it has been sent everything; otherwise it waits for a turn, or for its
+client to read. Events are indexed by service, so they cost nothing to those who watch another.
 """
 
+from array import array
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import partial
 
 from heartbeat_tw._connection import TCPKeepalive
 from heartbeat_tw._daemon.http import Request
 from heartbeat_tw._daemon.pacing import Turns
 from heartbeat_tw._registry.errors import Unavailable
-from heartbeat_tw._registry.events import StartAgain
+from heartbeat_tw._registry.events import EventLog, StartAgain
 from heartbeat_tw._registry.supervisor import Supervisor
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._scheduling import Later
@@ -24,16 +26,53 @@ from heartbeat_tw._wire.stream import keepAliveFrame, resetFrame, statusFrame
 KEEPALIVE = 10
 MAX_WATCHERS = 10_000
 EVENT_STREAM = b"text/event-stream; charset=utf-8"
-_EVENTS = 500  # looked at in one step
-_BYTES = 16384  # written to a watcher at once, give or take an event
-_WRITES = 100  # in one step of a round
+_BYTES = 16384  # written to a watcher in one turn, give or take an event
+_TURNS_IN_A_STEP = 64  # Most are one short write, and must keep up with those who make events.
+_PRUNE_EVERY = 50_000  # events
 
 # Keep-alive comments to a host that has vanished would otherwise be retried for a quarter hour.
 _GIVE_UP = TCPKeepalive(idle=30, interval=10, probes=3, userTimeout=60)
 
 
+class _Index:
+    """The positions of each service's events in the log."""
+
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self._positions: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
+        self._name = log.name
+        self.end = self._prunedAt = log.start
+        self.update()
+
+    def follows(self) -> bool:
+        """Whether the log has only grown since the last update."""
+        log = self._log
+        return log.name == self._name and log.start <= self.end <= log.end
+
+    def update(self) -> set[str]:
+        """Returns the services that have new events."""
+        log, positions = self._log, self._positions
+        services = [event.member.service for event in log.after(self.end, log.end - self.end)]
+        for position, service in enumerate(services, self.end):
+            positions[service].append(position)
+        self.end = log.end
+        if log.start > self._prunedAt + _PRUNE_EVERY:
+            self._prunedAt = log.start
+            for service, theirs in list(positions.items()):
+                del theirs[: bisect_left(theirs, log.start)]
+                if not theirs:
+                    del positions[service]
+        return set(services)
+
+    def after(self, position: int, service: str | None) -> Iterable[int]:
+        if service is None:
+            return range(position, self.end)
+        theirs = self._positions.get(service, ())
+        return map(theirs.__getitem__, range(bisect_left(theirs, position), len(theirs)))
+
+
 class _Watcher:
-    """@ivar position: In the log named `log`. While it is in the rounds, it may be further on."""
+    """@ivar position: In the log named `log`. While it is idle, it is really at the log's end."""
 
     __slots__ = ("keepAlive", "log", "outOfDate", "position", "queued", "request", "service")
 
@@ -52,19 +91,16 @@ class _Watcher:
 
 
 class Watchers:
-    """@ivar _fed: The position that the last whole round reached."""
-
     def __init__(self, view: View, timer: HashedWheelTimer, supervisor: Supervisor) -> None:
         self.count = 0
         self.limit = MAX_WATCHERS
         self._view = view
         self._log = view.log
         self._timer = timer
-        self._turns = Turns(supervisor, "catching watchers up")
-        self._feeder = supervisor.worker("feeding watchers", self._feed)
-        self._current: dict[str | None, set[_Watcher]] = {}  # in the rounds, by service
-        self._fed = view.log.end
-        self._status = view.log.name, view.outOfDate
+        self._turns = Turns(supervisor, "feeding watchers", _TURNS_IN_A_STEP)
+        self._index = _Index(view.log)
+        self._idle: dict[str | None, set[_Watcher]] = {}  # by the service that they watch
+        self._outOfDate = view.outOfDate
         view.observers.append(self._viewChanged)
 
     def serve(
@@ -82,7 +118,7 @@ class Watchers:
         _GIVE_UP.apply(request.channel.transport)
         watcher = _Watcher(request, service, self._log.name, position, Later(self._timer))
         self.count += 1
-        request.onResume = partial(self._queue, watcher)
+        request.onResume = partial(self._resume, watcher)
         request.onGone = partial(self._drop, watcher)
         if self._view.outOfDate:
             watcher.outOfDate = True
@@ -94,103 +130,72 @@ class Watchers:
         """With an id, or an EventSource would come back with its old one for ever."""
         return f"id: {self._log.revision(self._log.end)}\n".encode() + resetFrame(str(error))
 
+    def _isIdle(self, watcher: _Watcher) -> bool:
+        return watcher in self._idle.get(watcher.service, ())
+
     def _keepAlive(self, watcher: _Watcher, every: float) -> None:
         watcher.keepAlive.set(every, self._keepAlive, watcher, every)
         if not watcher.request.channel.blocked:
-            if watcher in self._current.get(watcher.service, ()):
-                watcher.position = max(watcher.position, self._fed)
+            if self._isIdle(watcher):
+                watcher.position = self._index.end
             watcher.request.write(keepAliveFrame(watcher.revision()))
+
+    def _resume(self, watcher: _Watcher) -> None:
+        if not self._isIdle(watcher):
+            self._queue(watcher)
 
     def _drop(self, watcher: _Watcher) -> None:
         self.count -= 1
-        self._leaveRounds(watcher)
         watcher.keepAlive.cancel()
-
-    def _leaveRounds(self, watcher: _Watcher) -> None:
-        group = self._current.get(watcher.service)
-        if group and watcher in group:
-            watcher.position = max(watcher.position, self._fed)
-            group.remove(watcher)
-            if not group:
-                del self._current[watcher.service]
+        if self._isIdle(watcher):
+            self._idle[watcher.service].remove(watcher)
+            if not self._idle[watcher.service]:
+                del self._idle[watcher.service]
 
     def _viewChanged(self) -> None:
-        log, status = self._log, (self._log.name, self._view.outOfDate)
-        if status != self._status or not log.start <= self._fed <= log.end:
-            self._status = status
-            for watcher in [each for group in self._current.values() for each in group]:
+        before = self._index.end
+        woken: Iterable[str | None] = ()
+        if not self._index.follows():
+            self._index, woken = _Index(self._log), list(self._idle)
+        elif services := self._index.update():
+            woken = [None, *services]
+        if self._outOfDate != self._view.outOfDate:
+            self._outOfDate, woken = self._view.outOfDate, list(self._idle)
+        for service in woken:
+            for watcher in self._idle.pop(service, ()):
+                watcher.position = before
                 self._queue(watcher)
-        if not self._current:
-            self._fed = log.end
-        elif self._fed < log.end:
-            self._feeder.wake()
-
-    def _feed(self) -> Iterator[None]:
-        while self._current and self._fed < self._log.end:
-            yield from self._round()
-            yield None
-
-    def _round(self) -> Iterator[None]:
-        log, start = self._log, self._fed
-        name, events = log.name, log.after(start, _EVENTS)
-        frames: defaultdict[str | None, list[bytes]] = defaultdict(list)
-        for position, event in enumerate(events, start):
-            for service in (None, event.member.service):
-                if service in self._current:
-                    frames[service].append(log.frame(position))
-        end, writes = start + len(events), 0
-        for service, theirs in frames.items():
-            data = b"".join(theirs)
-            for watcher in list(self._current.get(service, ())):
-                request = watcher.request
-                if watcher.queued or request.gone:  # since the list was made
-                    continue
-                if watcher.position > start or request.channel.blocked or len(data) > _BYTES:
-                    self._queue(watcher)
-                else:
-                    watcher.position = end
-                    request.write(data)
-                if (writes := writes + 1) % _WRITES == 0:
-                    yield None
-                    if (log.name, self._fed) != (name, start):  # The rounds have begun anew.
-                        return
-        self._fed = end
 
     def _queue(self, watcher: _Watcher) -> None:
-        """Have it catch up alone: soon, or else when it reads again."""
-        self._leaveRounds(watcher)
         channel = watcher.request.channel
         if not (watcher.queued or channel.blocked):
             watcher.queued = True
-            self._turns.add(partial(self._catchUp, watcher), channel.abort)
+            self._turns.add(partial(self._feed, watcher), channel.abort)
 
-    def _catchUp(self, watcher: _Watcher) -> None:
+    def _feed(self, watcher: _Watcher) -> None:
         request, log = watcher.request, self._log
         watcher.queued = False
-        if request.gone:
+        if request.gone or request.channel.blocked:
             return
-        frames, size = [], 0
         try:
-            for event in log.after(log.position(watcher.revision()), _EVENTS):
-                watcher.position += 1
-                if watcher.service in (None, event.member.service):
-                    frames.append(log.frame(watcher.position - 1))
-                    if (size := size + len(frames[-1])) >= _BYTES:
-                        break
+            log.after(log.position(watcher.revision()), 0)
         except StartAgain as error:
             request.write(self._reset(error))
             request.finish()
             return
-        more, outOfDate = watcher.position < log.end, self._view.outOfDate
+        frames, size, reached = [], 0, log.end
+        for position in self._index.after(watcher.position, watcher.service):
+            if size >= _BYTES:
+                reached = position
+                break
+            frames.append(log.frame(position))
+            size += len(frames[-1])
+        watcher.position, more, outOfDate = reached, reached < log.end, self._view.outOfDate
         if outOfDate != watcher.outOfDate and (outOfDate or not more):
             watcher.outOfDate = outOfDate
             frames.append(statusFrame(outOfDate))
         request.write(b"".join(frames))
-        if request.gone:
-            return
         if more:
             self._queue(watcher)
-        else:
-            self._current.setdefault(watcher.service, set()).add(watcher)
-            if self._fed < log.end:
-                self._feeder.wake()
+        elif not request.gone:
+            self._idle.setdefault(watcher.service, set()).add(watcher)

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from twisted.internet.threads import deferToThread
 from twisted.trial.unittest import TestCase
 
-from tests.daemon.browser import openBrowser
+from tests.ops.browser import Browser
 from tests.support.daemon import Daemon
 from tests.support.real import ROOT, Child, eventually, freePort, listening, need, scratch
 
@@ -126,7 +126,8 @@ class ClientTests(TestCase):
             plain = socket.create_connection(("127.0.0.1", daemon.linePort), 20)
             with context.wrap_socket(plain, server_hostname="127.0.0.1") as tls:
                 tls.sendall(
-                    b"PROXY UNKNOWN\r\n" + b"".join(b"beat web %d\n" % n for n in range(900))
+                    b"PROXY TCP4 127.0.0.1 127.0.0.1 1 2\r\n"
+                    + b"".join(b"beat web %d\n" % n for n in range(900))
                 )
                 with tls.makefile("rb") as replies:
                     self.assertEqual(replies.read(3 * 900), b"ok\n" * 900)
@@ -184,7 +185,7 @@ class ClientTests(TestCase):
 
     async def test_aBrowsersEventSourceOutlastsARestartAndAnotherOriginCannotBeat(self):
         daemon = await Daemon(self).start()
-        browser = openBrowser(self)
+        browser = Browser(self).driver
         browser.get(daemon.url + "/healthz")
         browser.execute_script("""
             window.seen = [];

@@ -200,14 +200,14 @@ class SurvivalTests(TestCase):
 
     async def test_aJobThatCannotRecoverEndsTheDaemonWithAnError(self):
         broken = (
-            "from heartbeat_tw._daemon import watch; from heartbeat_tw._registry import supervisor;"
-            "watch.Watchers._round = lambda self: bytes(2**62); supervisor.RETRY_AFTER = 0.3;"
+            "from heartbeat_tw._daemon import pacing;"
+            "from heartbeat_tw._registry import supervisor;"
+            "pacing.Turns._run = lambda self: bytes(2**62); supervisor.RETRY_AFTER = 0.3;"
         )
         daemon = Daemon(self)
         daemon.runner = (sys.executable, "-c", broken + TWISTD[1], "-n")
         await daemon.start()
         await daemon.watch()
-        await daemon.beat("a")
         await daemon.child.says("feeding watchers failed")
         self.assertIn("MemoryError", (await daemon.ok("GET", "/readyz"))["problem"])
         self.assertEqual(await daemon.child.exits(), 1)

@@ -78,6 +78,19 @@ class WatchTests(SynchronousTestCase):
         self.rig.advance(61)
         self.assertEqual((stuck.transport.aborted, well.closed), (True, False))
 
+    def test_aFloodInAnotherServiceLeavesAWatcherAlone(self):
+        self.patch(watch, "_PRUNE_EVERY", 10)
+        self.log._room = 20_000
+        watcher = self.rig.watch("service=db")
+        for id in "xy":
+            for n in range(200):
+                self.rig.beat("a", n=n)
+            self.rig.submit(Beat("db", id, change()))
+        late = self.rig.watch(f"service=web&revision={self.log.revision(self.log.start)}")
+        self.assertEqual(watcher.ids(), ["x", "y"])
+        self.assertEqual(len(late.ids()), self.log.end - self.log.start - 1)
+        self.assertLess(len(self.rig.ports.watchers._index._positions["web"]), 100)
+
     def test_theLimitOnWatchers(self):
         self.rig.ports.watchers.limit = 1
         first = self.rig.watch()
@@ -113,8 +126,7 @@ class _Step:
 
 class ModelTests(SynchronousTestCase):
     def test_everyWatcherGetsEveryEventOnceAndInOrder(self):
-        self.patch(watch, "_WRITES", 2)
-        self.patch(watch, "_EVENTS", 4)
+        self.patch(watch, "_TURNS_IN_A_STEP", 2)
         self.patch(watch, "_BYTES", 600)
         for seed in range(15):
             self.trial(random.Random(seed))
