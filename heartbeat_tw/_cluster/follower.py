@@ -8,17 +8,14 @@ from math import inf
 from twisted.internet.defer import Deferred, fail
 
 from heartbeat_tw._cluster.link import Link, Message
-from heartbeat_tw._cluster.relay import Client, Job, Relay, finish, refuse
+from heartbeat_tw._cluster.relay import WINDOW, Client, Job, Relay, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.timing import WAIT
 from heartbeat_tw._cluster.tree import Leader, Peer
 from heartbeat_tw._registry.errors import Unavailable
-from heartbeat_tw._registry.requests import Hold, Restore, decodeError, encodeRequest
+from heartbeat_tw._registry.requests import Hold, decodeError, encodeRequest
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
-
-# Requests that are unanswered. More would keep pings and pulses waiting behind them in the link.
-_WINDOW = 1000
 
 
 class LinkLost(Exception):
@@ -72,7 +69,7 @@ class LeaderLink:
 
     @property
     def full(self) -> bool:
-        return self._load >= _WINDOW
+        return self._load >= WINDOW
 
     @property
     def busy(self) -> bool:
@@ -83,11 +80,10 @@ class LeaderLink:
         return not self._replica.loaded or self._replica.number < self.number
 
     def send(self, job: Job) -> None:
-        ticket, client = next(self._tickets), job.client
+        ticket = next(self._tickets)
         self._jobs[ticket] = job
-        self._load += _load(job)
-        session = (client.number, client.session.process) if client else (0, None)
-        self._add("requests", (ticket, *session, encodeRequest(job.request)))
+        self._load += job.load
+        self._add("requests", (ticket, *job.sender, encodeRequest(job.request)))
 
     def ping(self, client: Client) -> None:
         self._pinged[client] = None
@@ -144,7 +140,7 @@ class LeaderLink:
         if "resigned" in message:
             self.end("it has stopped leading", orderly=True)
         elif not self.ended:
-            self._relay.advance()
+            self._relay.wake()
             if message.get("pulse") or "peers" in message:
                 self._send()
             if "peers" in message:
@@ -157,7 +153,7 @@ class LeaderLink:
             for ticket in tickets:
                 job = self._jobs.pop(ticket)
                 job.error = error
-                self._load -= _load(job)
+                self._load -= job.load
                 jobs.append(job)
         self._answered.append((self.number, self._timer.monotonic(), jobs))
 
@@ -196,7 +192,3 @@ class LeaderLink:
         for reading in reads.values():
             reading.errback(LinkLost())
         self._changed()
-
-
-def _load(job: Job) -> int:
-    return 1 + len(job.request.lines) if isinstance(job.request, Restore) else 1

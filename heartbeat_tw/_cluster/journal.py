@@ -18,7 +18,6 @@ from heartbeat_tw._cluster.membership import Membership
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.tree import (
     JOURNAL,
-    PART,
     SNAPSHOTS,
     Head,
     Leader,
@@ -42,7 +41,7 @@ class ZooKeeperJournal:
     @param stored: Is given each batch's number and data, before the core hears of it.
     """
 
-    batchWeight = PART
+    batchWeight = 600_000
     compactAfter = 4_000_000  # the least weight of batches that is worth a snapshot
     kept = 100  # batches before the snapshot, so that a daemon just behind need not load that
 
@@ -58,7 +57,7 @@ class ZooKeeperJournal:
         self._membership = membership
         self._replica = replica
         self._stored = stored
-        self._batch: tuple[Packed, Deferred[None]] | None = None
+        self._batch: tuple[list[Packed], Deferred[None]] | None = None
         self._writingOn: Connection | None = None
         self._compactingOn: Connection | None = None
         self._closed = False
@@ -88,24 +87,33 @@ class ZooKeeperJournal:
         """A snapshot then costs no more than the batches did, so each change is written twice."""
         return self._replica.weight - head.weight > max(head.size, self.compactAfter)
 
-    async def _write(self, connection: Connection, packed: Packed, written: Deferred[None]) -> None:
-        number, fence = self._replica.number + 1, election.fence(self._leader)
+    async def _write(
+        self, connection: Connection, pieces: list[Packed], written: Deferred[None]
+    ) -> None:
+        while pieces:
+            number = self._replica.number + 1
+            if not await self._store(connection, number, pieces[0].data) or self._closed:
+                return
+            piece = pieces.pop(0)
+            self._replica.append(piece)
+            self._stored(number, piece.data)
+        self._batch = None
+        written.callback(None)
+        self.advance()
+
+    async def _store(self, connection: Connection, number: int, data: bytes) -> bool:
+        fence = election.fence(self._leader)
         follows = [Check(batchPath(number - 1), 0)] if number > 1 else []
         try:
-            await connection.transact([*fence, *follows, Create(batchPath(number), packed.data)])
+            await connection.transact([*fence, *follows, Create(batchPath(number), data)])
         except Conflict as conflict:
             if conflict.index < len(fence):
-                return  # Another daemon leads, as the watch on its znode is about to say.
+                return False  # Another daemon leads, as the watch on its znode is about to say.
             if conflict.index < len(fence) + len(follows):
                 # ZooKeeper has been restored from a backup, and the views are ahead of it.
                 await election.resign(connection, self._leader, startAgain=True)
-                return
-        if not self._closed:
-            self._batch = None
-            self._replica.append(packed)
-            self._stored(number, packed.data)
-            written.callback(None)
-            self.advance()
+                return False
+        return True
 
     async def _compact(self, connection: Connection) -> None:
         """

@@ -9,7 +9,7 @@ from heartbeat_tw._cluster.coordinator import Connection, Node
 from heartbeat_tw._cluster.journal import ZooKeeperJournal
 from heartbeat_tw._cluster.link import Link, Message
 from heartbeat_tw._cluster.membership import Membership
-from heartbeat_tw._cluster.relay import Client, Job, finish
+from heartbeat_tw._cluster.relay import WINDOW, Client, Job, Relay, finish
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.timing import FRESH, LATE, Timing
 from heartbeat_tw._cluster.tree import Leader, Peer
@@ -98,21 +98,25 @@ class Proxies:
 class OwnClients:
     """The `Upstream` of the leader's own clients."""
 
-    full = False
-
-    def __init__(self, term: "Term", hangUp: Callable[[int], object]) -> None:
-        self.proxies = Proxies(term, hangUp, self._answered)
+    def __init__(self, term: "Term", relay: Relay) -> None:
+        self.proxies = Proxies(term, relay.hangUp, self._answered)
+        self._relay = relay
         self._now = term.timer.monotonic
+        self._load = 0
+
+    @property
+    def full(self) -> bool:
+        return self._load >= WINDOW
 
     def send(self, job: Job) -> None:
-        number, process = (
-            (job.client.number, job.client.session.process) if job.client else (0, None)
-        )
-        self.proxies.submit(job, job.request, number, process)
+        self._load += job.load
+        self.proxies.submit(job, job.request, *job.sender)
 
     def _answered(self, jobs: list[Job], error: Exception | None) -> None:
         for job in jobs:
             job.error = error
+            self._load -= job.load
+        self._relay.wake()
         finish(jobs)
 
     def ping(self, client: Client) -> None:
@@ -242,14 +246,14 @@ class Term:
         timer: HashedWheelTimer,
         timing: Timing,
         makeCore: MakeCore,
-        hangUp: Callable[[int], object],
+        relay: Relay,
         expected: Iterable[Peer],
     ) -> None:
         self.leader = leader
         self.timer = timer
         self.journal = ZooKeeperJournal(leader, membership, replica, self._stored)
         self.core = makeCore(self.journal)
-        self.own = OwnClients(self, hangUp)
+        self.own = OwnClients(self, relay)
         self.followers: dict[str, FollowerLink] = {}
         self.resigning = False
         self.vouchedAt = -inf

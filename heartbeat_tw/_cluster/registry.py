@@ -109,7 +109,7 @@ class ClusterRegistry:
     @property
     def problem(self) -> str | None:
         roles = self._roles
-        behind = self.view.ready and (roles.outOfDate or not roles.vouching)
+        behind = self.view.ready and roles.outOfDate
         return roles.problem or (self._whyBehind() if behind else None)
 
     def _whyBehind(self) -> str:
@@ -133,7 +133,9 @@ class ClusterRegistry:
             return self._roles.term.core.submit(request)
         now = self._timer.monotonic()
         if not self.ready:
-            raise Unavailable(self.problem or "the daemon is starting or stopping")
+            raise Unavailable(
+                self.problem or ("the daemon is stopping" if self._stopped else _NO_LEADER)
+            )
         if now - self._pulsedAt > FRESH or now < self._heldUpUntil:
             raise Unavailable(HELD_UP)
         job = self._relay.job(request, session)

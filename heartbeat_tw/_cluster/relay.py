@@ -6,7 +6,7 @@ are kept here, and told to the next as holds: ahead of that session's own reques
 member, but behind everyone's other requests, which have clients waiting for them.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from itertools import count
 from math import inf
@@ -14,13 +14,17 @@ from typing import Protocol
 
 from heartbeat_tw._cluster.timing import WAIT
 from heartbeat_tw._registry.commit import Commit
-from heartbeat_tw._registry.requests import Beat, Hold, Leave, Request
+from heartbeat_tw._registry.errors import Unavailable
+from heartbeat_tw._registry.requests import Beat, Hold, Leave, Request, Restore
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import Change
 
-_HOLDS = 200  # in one turn of the reactor
+WINDOW = 1000
+"""A daemon's unanswered requests. More would keep other daemons' requests and pings waiting."""
+
+_STEPS = 200  # in one turn of the reactor
 _URGENT = 3  # seconds; pings for a shorter limit are passed on at once
 
 Key = tuple[str, str]
@@ -49,6 +53,16 @@ class Job(Commit):
         super().__init__()
         self.request = request
         self.client = client
+
+    @property
+    def sender(self) -> tuple[int, str | None]:
+        """Its session's number, or 0, and the name of that client's process."""
+        return (self.client.number, self.client.session.process) if self.client else (0, None)
+
+    @property
+    def load(self) -> int:
+        """How much of the window it takes."""
+        return 1 + len(self.request.lines) if type(self.request) is Restore else 1
 
 
 def finish(jobs: list[Job]) -> None:
@@ -90,7 +104,7 @@ class Upstream(Protocol):
 
     @property
     def full(self) -> bool:
-        """No more is to be sent until `Relay.advance` is called."""
+        """No more is to be sent until `Relay.wake` is called."""
 
     def send(self, job: Job) -> None:
         """Finishes the job, now or later."""
@@ -107,7 +121,8 @@ class Relay:
         self._clients: dict[Session, Client] = {}
         self._numbered: dict[int, Client] = {}
         self._numbers = count(1)
-        self._queue: deque[Job | Client] = deque()  # A client stands for its close.
+        # Clients take turns, so that a long pipeline keeps no other waiting. None is a close.
+        self._queues: OrderedDict[Client | None, deque[Job | None]] = OrderedDict()
         self._untold: list[Client] = []
         self._pingedSince = -inf
         self._detachedAt = timer.monotonic()
@@ -132,10 +147,15 @@ class Relay:
         return Job(request, client)
 
     def submit(self, job: Job) -> None:
-        if self.upstream is None or self._queue or self.upstream.full:
-            self._queue.append(job)
+        if self.upstream is None or self._queues or self.upstream.full:
+            self._queueOf(job.client).append(job)
         else:
             self._send(self.upstream, job)
+
+    def _queueOf(self, client: Client | None) -> deque[Job | None]:
+        if client not in self._queues:
+            self._queues[client] = deque()
+        return self._queues[client]
 
     def ping(self, session: Session) -> None:
         if client := self._clients.get(session):
@@ -146,9 +166,11 @@ class Relay:
     def close(self, session: Session) -> None:
         if client := self._clients.pop(session, None):
             del self._numbered[client.number]
-            if self.upstream:
-                self._queue.append(client)
-                self._next.soon(self.advance)
+            # Its client may be beating on another connection by now, which these would undo.
+            jobs = [job for job in self._queues.pop(client, ()) if job]
+            self._queueOf(client).extend([*(j for j in jobs if type(j.request) is Leave), None])
+            self.wake()
+            refuse((j for j in jobs if type(j.request) is not Leave), Unavailable("it has closed"))
 
     def hangUp(self, number: int) -> None:
         if client := self._numbered.get(number):
@@ -168,40 +190,51 @@ class Relay:
         self._untold = [client for client in self._clients.values() if client.holds]
         for client in self._untold:
             client.untold = dict(client.holds)
-        self.advance()
+        self.wake()
 
     def detach(self, unsent: Iterable[Job] = ()) -> None:
         """`unsent` are jobs that the leader is known to have done nothing about."""
         self.upstream, self._detachedAt = None, self._timer.monotonic()
-        self._queue = deque([*unsent, *(item for item in self._queue if isinstance(item, Job))])
+        for job in reversed(list(unsent)):
+            self._queueOf(job.client).appendleft(job)
         self._untold.clear()
         self._next.cancel()
 
     def takeWaiting(self) -> list[Job]:
-        jobs = [item for item in self._queue if isinstance(item, Job)]
-        self._queue = deque(item for item in self._queue if not isinstance(item, Job))
-        return jobs
+        """Call it only while there is no leader."""
+        queues, self._queues = self._queues, OrderedDict()
+        return [job for queue in queues.values() for job in queue if job]
 
-    def advance(self) -> None:
-        for _ in range(_HOLDS):
+    def wake(self) -> None:
+        if self.upstream and (self._queues or self._untold):
+            self._next.soon(self._advance)
+
+    def _advance(self) -> None:
+        for _ in range(_STEPS):
             upstream = self.upstream
             if upstream is None or upstream.full:
                 return
-            if self._queue:
-                item = self._queue.popleft()
-                if isinstance(item, Job):
-                    self._send(upstream, item)
-                else:
-                    while item.untold:
-                        self._tell(upstream, item, *item.untold.popitem())
-                    upstream.close(item)
+            if self._queues:
+                self._takeTurn(upstream)
             elif not self._untold:
                 return
             elif (client := self._untold[-1]).untold:
                 self._tell(upstream, client, *client.untold.popitem())
             else:
                 self._untold.pop()
-        self._next.soon(self.advance)
+        self.wake()
+
+    def _takeTurn(self, upstream: Upstream) -> None:
+        client, queue = self._queues.popitem(last=False)
+        job = queue.popleft()
+        if queue:
+            self._queues[client] = queue
+        if job:
+            self._send(upstream, job)
+        elif client:
+            while client.untold:
+                self._tell(upstream, client, *client.untold.popitem())
+            upstream.close(client)
 
     def _send(self, upstream: Upstream, job: Job) -> None:
         client, request = job.client, job.request

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
+from math import inf
 from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredList, DeferredLock
@@ -35,6 +36,7 @@ class Replica:
         self.view = view
         self.cluster: str | None = None
         self.loaded = False
+        self.loadedAt = -inf
         self.number = self.weight = 0
         self.recent: dict[str, bytes] = {}
         self._timer = timer
@@ -83,6 +85,7 @@ class Replica:
                     break
                 if await self._load(read, head, cluster):
                     await self._readBatches(read, cluster)
+                    self.loadedAt = self._timer.monotonic()
         if self.loaded:
             self.view.setStatus(ready=True, outOfDate=self.view.outOfDate)
 

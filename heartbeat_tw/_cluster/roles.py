@@ -129,7 +129,8 @@ class Roles:
 
     @property
     def outOfDate(self) -> bool:
-        return self._timer.monotonic() - self.currentAt > OUT_OF_DATE
+        since = max(self.currentAt, self._replica.loadedAt)
+        return self._timer.monotonic() - since > min(OUT_OF_DATE, self._timing.lease)
 
     @property
     def problem(self) -> str | None:
@@ -286,7 +287,7 @@ class Roles:
             self._timer,
             self._timing,
             self._makeCore,
-            self._relay.hangUp,
+            self._relay,
             self.peers.expected,
         )
         _log.info("leading, in epoch {epoch}", epoch=leader.epoch)

@@ -21,13 +21,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from heartbeat_tw._cluster.coordinator import Create, Node, Operation, Unusable
 from heartbeat_tw._registry.encoding import decodeEntry, encodeEntry, fromFields
-from heartbeat_tw._registry.entries import Batch, Entry
+from heartbeat_tw._registry.entries import AlertEntry, Batch, Entry, Outage
 
 FORMAT = 2
 MARKER, LEADER, CHALLENGE, RUNNING = "shards", "leader", "challenge", "running"
 JOURNAL, SNAPSHOTS = "journal", "snapshots"
 
-PART = 200_000  # characters, so that even in UTF-8 it is within ZooKeeper's 1 MiB for a request
+_MAX_DATA = 1_000_000  # bytes; ZooKeeper drops the connection on a request of 1 MiB
+_PART = _MAX_DATA // 5  # characters, of up to four bytes each
 
 T = TypeVar("T")
 
@@ -125,9 +126,17 @@ class Packed(NamedTuple):
         return max(self.size, 4096)
 
 
-def pack(batch: Batch) -> Packed:
-    text = f'{{"time":{batch.time},"entries":[{",".join(map(encodeEntry, batch.entries))}]}}'
-    return Packed(batch, zlib.compress(text.encode(), 1), len(text))
+def pack(batch: Batch) -> list[Packed]:
+    """One that is too large for a znode is divided between two changes, never within one."""
+    time, entries = batch
+    text = f'{{"time":{time},"entries":[{",".join(map(encodeEntry, entries))}]}}'
+    data = zlib.compress(text.encode(), 1)
+    if len(data) <= _MAX_DATA:
+        return [Packed(batch, data, len(text))]
+    middle = len(entries) // 2
+    following = range(middle, min(middle + 3, len(entries)))
+    cut = next((n for n in following if not isinstance(entries[n], Outage | AlertEntry)), middle)
+    return pack(Batch(time, entries[:cut])) + pack(Batch(time, entries[cut:]))
 
 
 def unpack(data: bytes) -> Packed:
@@ -156,7 +165,7 @@ def _inParts(lines: Iterable[str]) -> Iterator[list[str]]:
     size = 0
     for line in lines:
         part.append(line)
-        if (size := size + len(line)) >= PART:
+        if (size := size + len(line)) >= _PART:
             yield part
             part, size = [], 0
     if part:
