@@ -5,7 +5,7 @@ import os
 from selenium import webdriver
 from selenium.webdriver import Keys
 
-from tests.support.real import eventually, need, scratch
+from tests.support.real import eventually, need, scratch, sleep
 
 _OFFLINE = (
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -45,8 +45,12 @@ class Browser:
         return [" ".join(text.split()) for text in self.run(script, selector)]
 
     async def _until(self, selector, check, expected):
+        async def look():
+            """Each look costs the browser some work, so they are further apart than usual."""
+            return check(self.texts(selector)) or await sleep(0.1)
+
         try:
-            await eventually(lambda: check(self.texts(selector)))
+            await eventually(look)
         except AssertionError:
             raise AssertionError(f"{selector}: {expected!r}? {self.texts(selector)}") from None
 

@@ -1,14 +1,18 @@
 """The status page, in Chromium."""
 
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from selenium.webdriver import Keys
 from twisted.trial.unittest import TestCase
 
+from tests.client.nginx import nginxCommand
+from tests.ops import recipes
 from tests.ops.browser import Browser
 from tests.ops.receivers import Hook
 from tests.support.daemon import Daemon
 from tests.support.real import Child, eventually, freePort, listening, scratch, sleep
+from tests.support.tls import certificate
+from tests.support.zookeeper import Server
 
 IDS = "#members .name b"
 POD = "checkout-service-production-7d9f8b6c5d-x2k9"
@@ -208,3 +212,53 @@ class PageTests(PageCase):
         browser.click("Start maintenance")
         await daemon.shows(a="stale")
         await browser.shows("1 in maintenance", "#counts")
+
+
+class DeploymentTests(PageCase):
+    async def test_overTLSAndUnderASubPath(self):
+        browser, daemon, port = self.browser, Daemon(self), freePort()
+        pem, _ = certificate(daemon.directory)
+        daemon.flags[3] = f"ssl:{daemon.httpPort}:interface=127.0.0.1:privateKey={pem}"
+        await daemon.spawn().says("started with")
+        await register(daemon, ["web a/b ttl=1h"])
+        direct = daemon.url.replace("http:", "https:")
+        location = recipes.block("proxy", "nginx", "/hb/").replace("http://127.0.0.1:8741", direct)
+        command = nginxCommand(scratch(self), f"server {{ listen 127.0.0.1:{port}; {location} }}")
+        Child(self, *command, "-g", "master_process off;")
+        await eventually(lambda: listening(port))
+
+        browser.open(direct)
+        await browser.lists(["a/b"], IDS)
+        browser.open(f"http://me:password@127.0.0.1:{port}/hb/")
+        await browser.lists(["a/b"], IDS)
+        browser.type("#filter", "a/")
+        await browser.shows("1 member matches")
+        browser.click("a/b")
+        await browser.shows("Start maintenance")
+        browser.click("Start maintenance")
+        await browser.shows("1 in maintenance", "#counts")
+        fetched = browser.run("return performance.getEntriesByType('resource').map((r) => r.name)")
+        self.assertEqual({(u.port, u.path[:4]) for u in map(urlsplit, fetched)}, {(port, "/hb/")})
+
+        daemon.kill()  # nginx now answers, with a page of its own.
+        await browser.shows("The daemon is not answering", "#banner")
+
+    async def test_aClusterThatIsOutOfDate(self):
+        browser, zookeeper = self.browser, Server(self)
+        zookeeper.spawn()
+        await zookeeper.serving()
+        flag = f"--zookeeper=127.0.0.1:{zookeeper.port}/page"
+        leader, follower = await Daemon(self, flag).start(), await Daemon(self, flag).start()
+        await leader.beat("a", ttl=600)
+        browser.open(f"{follower.url}/#service=web&id=a")
+        await browser.shows("Start maintenance")
+        browser.click("Start maintenance")
+        await leader.shows(a="stale")
+        browser.click("All services")
+        roles = [f"{leader.url} leader", f"{follower.url} (this one) follower"]
+        await browser.lists(sorted(roles), "#daemons li")
+
+        zookeeper.child.kill()
+        await browser.shows("This view is out of date. ZooKeeper", "#banner")
+        self.assertEqual(browser.driver.title, "out of date - heartbeat")
+        self.assertEqual(browser.texts(IDS), ["a"])

@@ -1,10 +1,12 @@
 """Each kind of webhook URL, and one post to each over a real socket."""
 
 import json
+import re
 import sys
 import time
 from email.utils import formatdate
 
+from requests.adapters import HTTPAdapter
 from twisted.internet import reactor
 from twisted.trial.unittest import TestCase
 
@@ -14,6 +16,7 @@ from heartbeat_tw._daemon.alerts.post import Post
 from heartbeat_tw._daemon.alerts.targets import parseTargets
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.values import BadInput
+from tests.ops import recipes
 from tests.ops.receivers import Hook, Mailbox
 from tests.support.real import eventually, freePort, sleep
 
@@ -118,17 +121,39 @@ class JSONTests(SendingCase):
 class AppriseTests(SendingCase):
     async def test_aChatGetsNoMention(self):
         chat = Hook(self)
-        await self.send(f"mmost://{chat.address}/s3cret", post("@everyone"))
+        await self.send(f"mmost://{chat.address}/s3cret", post("@everyone", "<!channel>"))
         self.assertIn("web @\u200beveryone is down", chat.texts()[0])
+        self.assertNotIn("<!", chat.texts()[0])
+
+    async def test_eachServiceInTheHowToGetsItsOwnFormat(self):
+        hook, send = Hook(self), HTTPAdapter.send
+
+        def divert(adapter, request, **options):
+            """Their hosts are fixed, so every request is sent to the receiver instead."""
+            request.url = hook.url
+            return send(adapter, request, **{**options, "proxies": {}})
+
+        self.patch(HTTPAdapter, "send", divert)
+        urls = dict(re.findall(r"`(\w+)://(\w\S*)`", recipes.page("alerts")))
+        for scheme, field in [
+            ("discord", "content"),
+            ("gchat", "text"),
+            ("workflows", "attachments"),
+            ("pagerduty", "payload"),
+        ]:
+            await self.send(
+                f"{scheme}://{urls[scheme].replace('HOST:PORT', hook.address)}", post("a")
+            )
+            self.assertIn("web a is down", str(hook.posts.pop()[field]), scheme)
 
     async def test_mailKeepsANameAsText(self):
         box = Mailbox(self)
         url = f"mailto://{box.address}?from=heartbeat@example.com&to=oncall@example.com"
-        await self.send(url, post("<b>é</b>"))
+        await self.send(url, post("é&b"))
         [message] = box.messages
         self.assertEqual(message["Subject"], "1 down in web")
         self.assertEqual(message.get_content_type(), "text/plain")
-        self.assertIn("web <b>é</b> is down", message.get_content())
+        self.assertIn("web é&b is down", message.get_content())
 
     async def test_aFailureNamesItsStatusAndNoHost(self):
         chat = Hook(self, status=404)

@@ -3,10 +3,8 @@
 import re
 import shlex
 
-from twisted.internet import reactor
 from twisted.trial.unittest import TestCase
 
-from heartbeat_tw._daemon.alerts.targets import parseTargets
 from tests.ops import recipes
 from tests.ops.receivers import Hook, Mailbox
 from tests.support.daemon import Daemon
@@ -39,22 +37,12 @@ class WebhookTests(TestCase):
         self.assertIn("trial one is down", chat.texts()[0])
         self.assertEqual([event["state"] for event in program.events()], ["down", "left"])
 
-    def test_theTableOfURLs(self):
-        """They are parsed, and nothing is sent."""
-        urls = re.findall(r"^\| .* \| `(\w+://\w.*)` \|$", recipes.page("alerts"), re.M)
-        filled = [
-            url.replace(":PORT", ":443")
-            .replace("HOST", "example.com")
-            .replace("ADDRESS", "me@example.com")
-            for url in urls
-        ]
-        self.assertEqual(len(parseTargets(filled, reactor)), 5)
-
     async def test_oneThatFailsIsShownAndKeptSecretAndDelaysNoOther(self):
         hook, stuck, gone = Hook(self), Hook(self, status=None), Hook(self, status=410)
         gone.headers["Retry-After"] = "600"
         refused = f"http://localhost:{freePort()}/s3cret"
-        urls = (stuck.url, refused, gone.url, f"mmost://{stuck.address}/s3cret", hook.url)
+        chats = (f"mmost://{each.address}/s3cret" for each in (stuck, gone))
+        urls = (stuck.url, refused, gone.url, *chats, hook.url)
         daemon = await Daemon(self, *(f"--webhook={url}" for url in urls)).start()
         await daemon.beat("leaver")
         await daemon.ok("DELETE", "/v1/services/web/leaver")
@@ -66,11 +54,12 @@ class WebhookTests(TestCase):
 
         await daemon.child.says("webhook 2 failed (ConnectionRefusedError)")
         await daemon.child.says("webhook 3 failed (status 410); trying again in 600.0 s")
+        await daemon.child.says("webhook 5 failed (status 410)")
         metrics = await daemon.ok("GET", "/metrics")
         for line in (
             'heartbeat_webhook_backlog{webhook="1"} 2.0',
             'heartbeat_webhook_failing{webhook="3"} 1.0',
-            'heartbeat_webhook_failing{webhook="5"} 0.0',
+            'heartbeat_webhook_failing{webhook="6"} 0.0',
             "heartbeat_degraded 1.0",
         ):
             self.assertIn(line, metrics.splitlines())

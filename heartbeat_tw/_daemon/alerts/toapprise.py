@@ -57,5 +57,5 @@ class AppriseTarget:
 
 
 def _literal(text: str) -> str:
-    """Apprise escapes markup. A zero-width space keeps `@everyone` from being a mention."""
-    return text.replace("@", "@\u200b")
+    """Apprise escapes markup. A zero-width space undoes `@everyone` and `<!channel>`."""
+    return text.replace("@", "@\u200b").replace("<", "<\u200b")
