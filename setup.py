@@ -13,7 +13,7 @@ suffix = build["extensionSuffix"]()
 
 DIRECTIVES = {
     "language_level": 3,
-    # Only .pxd files give C types. Annotations would make Cython convert or refuse arguments.
+    # Annotations would make Cython convert or refuse arguments. A module's first line may opt in.
     "annotation_typing": False,
     "nonecheck": True,  # an attribute of None raises, as it does in the plain build
     "auto_pickle": False,
@@ -32,6 +32,12 @@ class BuildExtensions(build_ext):
 
     def build_extensions(self):
         from Cython.Build import cythonize
+
+        # Without a compiler or Python's headers, this fails at once; translating takes a while.
+        probe = Path(self.build_temp, "probe.c")
+        probe.parent.mkdir(parents=True, exist_ok=True)
+        probe.write_text("#include <Python.h>\n")
+        self.compiler.compile([str(probe)], output_dir=self.build_temp)
 
         translated = cythonize(
             self.extensions, build_dir=self.build_temp, compiler_directives=DIRECTIVES, force=True

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import Chart, Table, isolated, progress
 from benchmarks.timer_workloads import costs, lone, pauses
-from heartbeat_tw._build import isCompiled
+from heartbeat_tw import isCompiled
 
 NETTY = Path("/usr/share/java/netty-common.jar")
 COLUMNS = {

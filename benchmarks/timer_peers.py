@@ -82,7 +82,7 @@ def plainWheel() -> Twisted:
 def wheelReactor() -> Twisted:
     from twisted.internet import reactor
 
-    from heartbeat_tw._timer import installWheel
+    from heartbeat_tw import installWheel
 
     installWheel(reactor)
     return Twisted()

@@ -1,6 +1,5 @@
 """The hashed wheel timer, and the account of this process's stalls."""
 
-from heartbeat_tw import _build  # noqa: F401  (first, since it finds the compiled modules)
 from heartbeat_tw._timer.errors import TimerStopped, TooManyTimers
 from heartbeat_tw._timer.reactor import installWheel
 from heartbeat_tw._timer.timer import HashedWheelTimer, sharedTimer

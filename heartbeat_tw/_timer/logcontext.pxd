@@ -1,1 +1,1 @@
-cdef object _original, _tracker, _ILogContext
+cdef object _tracker, _ILogContext

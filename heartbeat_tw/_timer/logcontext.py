@@ -11,7 +11,7 @@ from typing import Any
 
 from twisted.python import context, log
 
-_original: Any = log.callWithLogger
+stockCallWithLogger: Any = log.callWithLogger
 _tracker = context.theContextTracker
 _ILogContext = log.ILogContext
 
@@ -21,9 +21,9 @@ def callWithLogger(logger: Any, func: Callable[..., object], *args: object, **kw
         contexts = _tracker.storage.ct.contexts
         prefix = logger.logPrefix()
     except Exception:  # this thread's first context, or a broken logPrefix
-        return _original(logger, func, *args, **kw)
+        return stockCallWithLogger(logger, func, *args, **kw)
     if context.theContextTracker is not _tracker:
-        return _original(logger, func, *args, **kw)
+        return stockCallWithLogger(logger, func, *args, **kw)
     # New for each event, since a job for the thread pool takes its context with it.
     fields = (contexts[0][_ILogContext] if len(contexts) == 1 else context.get(_ILogContext)).copy()
     fields["system"] = prefix
@@ -43,5 +43,5 @@ def speedUpLogContext() -> None:
     """Put `callWithLogger` where the reactors look for Twisted's, unless another is there."""
     for name in ("twisted.python.log", "twisted.internet.asyncioreactor"):
         module: Any = sys.modules.get(name)
-        if module is not None and module.callWithLogger is _original:
+        if module is not None and module.callWithLogger is stockCallWithLogger:
             module.callWithLogger = callWithLogger

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from heartbeat_tw._timer import sharedTimer
+from heartbeat_tw._timer import installWheel, sharedTimer
 
 
 def wallClockStep(reactor, step):
@@ -35,6 +35,27 @@ def wallClockStep(reactor, step):
         return
     threading.Timer(15, os._exit, [1]).start()  # the test can only kill the parent
     reactor.callWhenRunning(stepClock)
+    reactor.run()
+
+
+def wheelStep(reactor, step):
+    """The same step, for the reactor's own calls: one made before the wheel, and one after."""
+    offset, started = [0.0], time.monotonic()
+    reactor.seconds = lambda: time.time() + offset[0]
+
+    def report():
+        result = {
+            "after": time.monotonic() - started,
+            "due": distant.getTime() - reactor.seconds(),
+            "threads": threading.active_count(),
+        }
+        print(json.dumps(result), flush=True)
+        reactor.stop()
+
+    reactor.callLater(0.15, lambda: reactor.callLater(0.15, report))
+    installWheel(reactor)
+    distant = reactor.callLater(100, print)
+    offset[0] = float(step)
     reactor.run()
 
 

@@ -1,6 +1,9 @@
 """A wheel's calls keep the contract of the reactor's."""
 
 import weakref
+from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 from math import nan
 
 from twisted.internet.error import AlreadyCalled, AlreadyCancelled
@@ -9,7 +12,7 @@ from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 from zope.interface.verify import verifyObject
 
-from heartbeat_tw._timer import HashedWheelTimer
+from heartbeat_tw._timer import HashedWheelTimer, TimerStats
 
 
 class Thing:
@@ -130,6 +133,39 @@ class WheelTests(Contract, SynchronousTestCase):
             with self.assertRaisesRegex(TypeError, f"{name}.*'5'"):
                 method("5")
         self.assertFiresIn(10)
+
+    def test_errorsHaveOneWordingInEitherBuild(self):
+        for function, name in [
+            (self.call.reset, "secondsFromNow"),
+            (self.call.delay, "secondsLater"),
+            (lambda delay: self.timer.callLater(delay, print), "delay"),
+        ]:
+            for value in ["5", b"5", None, 1j, [5], timedelta(seconds=5)]:
+                error = self.assertRaises(TypeError, function, value)
+                self.assertEqual(str(error), f"{name} must be a number of seconds, not {value!r}")
+
+    def test_anyRealNumberIsATime(self):
+        for value in [3, True, Fraction(7, 2), Decimal("2.5")]:
+            call = self.timer.callLater(value, print)
+            call.reset(value)
+            call.delay(value)
+            self.assertEqual(repr(call.getTime()), repr(2 * float(value)))
+
+    def test_argumentsArriveAsGiven(self):
+        cases = [
+            (),
+            (None,),
+            ((),),
+            ((1, 2),),
+            (TimerStats(1, 2, 3, 4, 5),),
+            (AlreadyCalled,),
+            (1, 2),
+        ]
+        for args in cases:
+            call = self.timer.callLater(1, lambda *args: self.fired.append(args), *args)
+            self.assertEqual((call.args, call.called, call.cancelled), (args, False, False))
+        self.clock.advance(1)
+        self.assertEqual(self.fired, cases)
 
     def test_firingLetsGo(self):
         thing = Thing()

@@ -124,6 +124,31 @@ class TimingTests(ReactorCase):
         call.cancel()
         self.assertEqual(set(reactor.getDelayedCalls()) - before, set())
 
+    async def test_aLoneTimerLeavesNothingBehindAndStillFires(self):
+        """Whether or not the reactor has let go of the wheel's cancelled wake-up."""
+        await sleep(0)  # for trial to set its timeout
+        timer, before = self.wheel(tick=0.01), set(reactor.getDelayedCalls())
+        for turnsBetween in [(0, 0), (1, 0), (0, 1), (1, 1)]:
+            call = timer.callLater(0.03, str)
+            for _ in range(turnsBetween[0]):
+                await sleep(0)
+            if call.active():
+                call.cancel()
+            self.assertEqual(set(reactor.getDelayedCalls()) - before, set())
+            for _ in range(turnsBetween[1]):
+                await sleep(0)
+            fired = deferLater(timer, 0.03)
+            self.assertEqual(len(set(reactor.getDelayedCalls()) - before), 1)
+            await fired
+
+    def test_aLoneTimerMakesFewCallsOnTheReactor(self):
+        timer, wakeUps = self.wheel(), set()
+        for _ in range(200):
+            call = timer.callLater(30, str)
+            wakeUps.update(reactor.getDelayedCalls())
+            call.cancel()
+        self.assertLess(len(wakeUps), 50)
+
     async def test_survivesTrialsCleanUp(self):
         """trial cancels what a failed test left on the reactor; later tests share the wheel."""
         timer, before = self.wheel(tick=0.01), set(reactor.getDelayedCalls())

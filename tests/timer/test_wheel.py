@@ -191,6 +191,14 @@ class AccuracyTests(WheelCase):
 
 
 class FootprintTests(WheelCase):
+    def test_aLoneTimerKeepsNoPileOfSlots(self):
+        tracemalloc.start()
+        self.addCleanup(tracemalloc.stop)
+        for n in range(2000):
+            self.later(30 + n % 7).cancel()
+            self.clock.advance(0.1)
+        self.assertLess(tracemalloc.get_traced_memory()[0], 50_000)
+
     def test_emptyWheelLeavesNothingOnTheClock(self):
         self.assertEqual(self.clock.calls, [])
         for call in [self.later(0), self.later(1), self.later(YEAR)]:
