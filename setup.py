@@ -71,4 +71,4 @@ def extensions():
     ]
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": BuildExtensions}, include_package_data=True)
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildExtensions})

@@ -1,4 +1,4 @@
-"""Memory through ten minutes of connections, members and watchers coming and going."""
+"""Memory while connections, members and watchers come and go."""
 
 import itertools
 import socket
@@ -14,7 +14,7 @@ ROUNDS = 100  # a second
 
 
 def run(quick: bool) -> Iterator[Table | Chart]:
-    seconds, samples = 6 if quick else 600, []
+    seconds, samples = 6 if quick else 45, []
     with servers.Daemon("--retention=2") as daemon:
         held: deque[socket.socket] = deque()
 
@@ -26,7 +26,7 @@ def run(quick: bool) -> Iterator[Table | Chart]:
         for n in itertools.count():
             now = time.monotonic() - started
             if now >= len(samples) * seconds / 60:
-                samples.append((now / 60, daemon.megabytes()))
+                samples.append((now, daemon.megabytes()))
                 if len(samples) % 6 == 1:
                     progress(f"{now:.0f} s: {samples[-1][1]:.0f} MB")
                 if len(samples) > 60:
@@ -47,4 +47,4 @@ def run(quick: bool) -> Iterator[Table | Chart]:
     header = ["connections", "members", "watchers", "memory at 20%", "at 60%", "at the end"]
     counts = [f"{count:,}" for count in (2 * n + n // 5, n * (MEMBERS + 1), n // 10)]
     yield Table("churn", header, [[*counts, *(f"{samples[at][1]:.0f} MB" for at in (12, 36, 60))]])
-    yield Chart("churn", "minutes", "MB", {"resident memory of the daemon": samples})
+    yield Chart("churn", "seconds", "MB", {"resident memory of the daemon": samples})

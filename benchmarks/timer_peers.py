@@ -2,12 +2,18 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
 
 def nothing() -> None:
     pass
+
+
+class Reader:
+    def __init__(self, readable: socket.socket, func: Callable[[], None]) -> None:
+        self.fileno, self.doRead, self.logPrefix = readable.fileno, func, str
 
 
 class Twisted:
@@ -28,6 +34,9 @@ class Twisted:
 
     def soon(self, func: Callable[[], None]) -> None:
         self.reactor.callLater(0, func)
+
+    def whenReadable(self, readable: socket.socket, func: Callable[[], None]) -> None:
+        self.reactor.addReader(Reader(readable, func))
 
     def turn(self) -> None:
         self.reactor.iterate(0)
@@ -52,6 +61,7 @@ class Replacing:
 class Asyncio(Replacing):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.callLater, self.soon = loop.call_later, loop.call_soon
+        self.whenReadable = loop.add_reader
         self.run, self.stop = loop.run_forever, loop.stop
 
     def turn(self) -> None:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import random
+import socket
 import statistics
 import time
 from collections.abc import Callable, Generator
@@ -136,7 +137,7 @@ def lone(name: str) -> list[float]:
 
 def pauses(name: str, count: int) -> dict[str, float]:
     """
-    The longest turn of the loop, and the longest garbage collection, in CPU milliseconds.
+    The longest that I/O waits for the loop, and the longest garbage collection, in CPU milliseconds.
 
     The timers are made, postponed and three in five cancelled, a batch in each turn. The rest
     come due together. Time in the collector is left out of the turn that it interrupts.
@@ -183,11 +184,12 @@ def pauses(name: str, count: int) -> dict[str, float]:
             peer.stop()
         else:
             next(steps, None)
-            peer.soon(step)
 
     steps = script()
     gc.callbacks.append(collecting)
-    peer.soon(step)
+    alwaysReadable, other = socket.socketpair()
+    other.close()
+    peer.whenReadable(alwaysReadable, step)
     turnStarted = now()
     peer.run()
     endTurn()

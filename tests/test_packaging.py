@@ -14,7 +14,7 @@ from twisted.trial.unittest import TestCase
 from tests.support.daemon import TWISTD, Daemon
 from tests.support.real import ROOT, need, scratch
 
-SOURCES = "heartbeat_tw twisted setup.cfg setup.py MANIFEST.in pyproject.toml README.md LICENSE"
+SOURCES = "heartbeat_tw twisted setup.cfg setup.py pyproject.toml README.md LICENSE"
 NO_COMPILER = {"CC": "/no/such/compiler"}
 WHICH_BUILD = """if True:
     import heartbeat_tw, heartbeat_tw._timer.wheel as wheel
@@ -90,6 +90,8 @@ class InstallTests(TestCase):
 
     async def test_compiledWheelFromTheSdist(self):
         need("gcc")
+        for declarations in self.source.glob("heartbeat_tw/_connection/*.pxd"):
+            declarations.unlink()  # the timer's modules are enough here, and take half the time
         self.build(CFLAGS="-O0")
         (wheel,) = self.home.glob("dist/*.whl")
         with zipfile.ZipFile(wheel) as archive:

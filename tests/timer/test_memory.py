@@ -50,9 +50,9 @@ class SimulatedTests(SynchronousTestCase):
                 calls = [timer.callLater(d, thing.fire, *args, **kwargs) for d in (0, 1, 500, 9)]
                 calls[1].reset(200)
                 calls[2].delay(-400)
-                for bad in (thing, nan):
-                    self.assertRaises(Exception, calls[3].reset, bad)
-                    self.assertRaises(Exception, timer.callLater, bad, thing.fire, *args, **kwargs)
+                for bad, error in [(thing, TypeError), (nan, ValueError)]:
+                    self.assertRaises(error, calls[3].reset, bad)
+                    self.assertRaises(error, timer.callLater, bad, thing.fire, *args, **kwargs)
                 calls[3].cancel()
                 clock.advance(1000)
 
