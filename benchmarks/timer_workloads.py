@@ -137,7 +137,7 @@ def lone(name: str) -> list[float]:
 
 def pauses(name: str, count: int) -> dict[str, float]:
     """
-    The longest that I/O waits for the loop, and the longest garbage collection, in CPU milliseconds.
+    The longest wait of I/O, and the longest garbage collection, in CPU milliseconds.
 
     The timers are made, postponed and three in five cancelled, a batch in each turn. The rest
     come due together. Time in the collector is left out of the turn that it interrupts.
