@@ -1,4 +1,4 @@
-from cpython cimport time
+from heartbeat_tw._timer.timeline cimport Timeline
 
 cdef double PATROL, STALL, inf
 
@@ -16,6 +16,7 @@ cdef class Alarm:
 
 
 cdef class ReactorAlarm(Alarm):
+    cdef Timeline _timeline
     cdef object _stalls, _epoch, _watcher, _callClass, _spare
     cdef double _setAt, _spareAt, _suspended
     cdef bint _awaitingStart

@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from math import inf
 from threading import Thread
+from time import monotonic
 from typing import Any
 
 from twisted.internet.interfaces import IDelayedCall
 
 from heartbeat_tw._timer.stalls import Stalls
+from heartbeat_tw._timer.timeline import timelineOf
 
 PATROL = 0.5  # seconds; the longest that a wheel sleeps on a reactor, so that it notices stalls
 STALL = 0.25  # seconds; being held up for longer than this is a stall
@@ -23,7 +25,7 @@ class Epoch:
 
     def offset(self) -> float:
         # Kept until the wall clock really moves, so that getTime() gives one answer.
-        before, wall, after = time.monotonic(), self._reactor.seconds(), time.monotonic()
+        before, wall, after = monotonic(), self._reactor.seconds(), monotonic()
         if not wall - after - 0.001 < self._offset < wall - before + 0.001:
             self._offset = wall - before
         return self._offset
@@ -87,6 +89,7 @@ class ReactorAlarm(Alarm):
         from twisted.internet.base import DelayedCall
 
         Alarm.__init__(self, clock, ring)
+        self._timeline = timelineOf(monotonic)
         self._callClass = DelayedCall
         self._spare: Any = None
         self._spareAt = -inf
@@ -101,14 +104,14 @@ class ReactorAlarm(Alarm):
         return self._epoch.offset()
 
     def noticeStall(self) -> None:
-        now = time.monotonic()
+        now = self._timeline.monotonic()
         if now - self.at > STALL:
             self._stalls.observed(self._setAt, self.at, now)
             self._setAt = self.at = now
 
     def heldUp(self, seconds: float) -> None:
         if seconds > STALL:
-            now = time.monotonic()
+            now = self._timeline.monotonic()
             self._stalls.observed(now - seconds, now - seconds, now)
 
     def set(self, at: float, now: float) -> None:
@@ -149,7 +152,9 @@ class ReactorAlarm(Alarm):
         before, self._suspended = self._suspended, _timeSuspended()
         if self._suspended - before > STALL:
             self.noticeStall()
-            self._stalls.suspended(self._suspended - before, self._setAt, time.monotonic())
+            self._stalls.suspended(
+                self._suspended - before, self._setAt, self._timeline.monotonic()
+            )
         Alarm._wake(self)
 
     def _startWatcher(self) -> None:
@@ -165,7 +170,7 @@ class ReactorAlarm(Alarm):
             time.sleep(PATROL)
             call = self._call
             quiet = quiet + 1 if call is None else 0
-            if call is not None and time.monotonic() > self.at and self._overslept(call):
+            if call is not None and self._timeline.monotonic() > self.at and self._overslept(call):
                 self._clock.callFromThread(self._rouse, call)
         self._watcher = None
         if self._call is not None:  # set just now, by someone who saw this thread alive
@@ -186,5 +191,5 @@ class ReactorAlarm(Alarm):
 def _timeSuspended() -> float:
     """For how long the machine has been suspended since it booted, where the kernel says."""
     if boottime := getattr(time, "CLOCK_BOOTTIME", None):
-        return time.clock_gettime(boottime) - time.monotonic()
+        return time.clock_gettime(boottime) - monotonic()
     return 0.0

@@ -1,5 +1,3 @@
-from cpython cimport time
-
 from heartbeat_tw._timer cimport call as lists
 from heartbeat_tw._timer.call cimport Packed, WheelCall
 from heartbeat_tw._timer.wheel cimport Wheel

@@ -8,9 +8,9 @@ the reactor has made, or makes through a method that was bound earlier, is adopt
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from math import inf
+from time import monotonic
 from typing import Any
 
 from twisted.internet.interfaces import IDelayedCall
@@ -36,7 +36,7 @@ class ReactorWheel(Wheel):
         from twisted.internet.base import DelayedCall, ReactorBase
 
         slots = Slots(TICK, TICKS_PER_WHEEL, exact=True)
-        Wheel.__init__(self, "reactor", time.monotonic, slots, OVERRUN)
+        Wheel.__init__(self, "reactor", monotonic, slots, OVERRUN)
         self._servesReactor(reactor)
         self._reactor = reactor
         self._ownLoop = type(reactor).callLater is ReactorBase.callLater
@@ -56,12 +56,12 @@ class ReactorWheel(Wheel):
         self._adopt()
         if self._slots.soonest == inf and self._made == self._ended:
             return None
-        return max(0.0, min(self._slots.soonest - time.monotonic(), LONGEST_SLEEP))
+        return max(0.0, min(self._slots.soonest - self._timeline.monotonic(), LONGEST_SLEEP))
 
     def turn(self) -> None:
         """Do a slice of the work that is due."""
         self._adopt()
-        now = time.monotonic()
+        now = self._timeline.monotonic()
         if self._slots.soonest <= now:
             self._runSlots(now)
 
@@ -69,7 +69,7 @@ class ReactorWheel(Wheel):
         if made := self._reactor._newTimedCalls:
             self._reactor._newTimedCalls = []
             # One reading of each clock, so that the calls keep their order.
-            epoch = self._reactor.seconds() - time.monotonic()
+            epoch = self._reactor.seconds() - self._timeline.monotonic()
             for delayedCall in made:
                 if delayedCall.active():
                     Adopted(self, delayedCall, delayedCall.getTime() - epoch)
@@ -78,17 +78,15 @@ class ReactorWheel(Wheel):
         # Only a DelayedCall records where it was made, or keeps a clock that a test has put in.
         return bool(self._callClass.debug or self._reactor.seconds != self._seconds)
 
-    def _decline(self, delay: float, packed: Packed) -> IDelayedCall:
-        call: IDelayedCall = type(self._reactor).callLater(
-            self._reactor, delay, packed.func, *packed.args, **packed.keywords
-        )
-        return call
+    def _decline(self, delay: float, packed: Packed) -> Any:
+        reactor = self._reactor
+        return type(reactor).callLater(reactor, delay, packed.func, *packed.args, **packed.keywords)
 
     def _place(self, func: Adopted, deadline: float) -> WheelCall:
         call = WheelCall()
         call._wheel, call._deadline, call._func, call._args = self, deadline, func, ()
         self._made += 1
-        lists.append(self._listFor(deadline, time.monotonic()), call)
+        lists.append(self._listFor(deadline, self._timeline.monotonic()), call)
         return call
 
     def _epoch(self) -> float:

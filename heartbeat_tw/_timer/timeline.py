@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from time import monotonic as systemTime
+from types import ModuleType
+from typing import cast
 
 from heartbeat_tw._build import isCompiled
 
@@ -24,8 +26,11 @@ class SystemTimeline(Timeline):
         return time.monotonic()
 
 
-def timelineOf(read: Callable[[], float]) -> Any:
+def timelineOf(read: Callable[[], float]) -> Timeline:
     """Something whose `monotonic()` gives what `read()` does."""
-    if getattr(read, "__module__", None) != "time":
-        return Timeline(read)
-    return SystemTimeline(read) if isCompiled() else time
+    if isCompiled():
+        return SystemTimeline(read) if read is systemTime else Timeline(read)
+    # The interpreter calls a module's function more quickly than any other object's.
+    timeline = ModuleType("timeline")
+    vars(timeline)["monotonic"] = read
+    return cast(Timeline, timeline)

@@ -65,7 +65,7 @@ class AlarmWheel(Wheel):
     def ranFor(self, since: float) -> float:
         """For how much of the time from `since`, a `monotonic()` time, this process has run."""
         self._alarm.noticeStall()
-        return self.monotonic() - since - self._stalls.lostSince(since)
+        return self._timeline.monotonic() - since - self._stalls.lostSince(since)
 
     def deadlineFor(self, since: float, limit: float) -> float:
         """
@@ -81,7 +81,7 @@ class AlarmWheel(Wheel):
         """Count the last `seconds` as a stall. For tests: a simulated clock has none of its own."""
         if not 0 <= asSeconds("seconds", seconds) < inf:
             raise ValueError(f"seconds must be finite and 0 or more, not {seconds!r}")
-        self._stalls.declared(seconds, self.monotonic())
+        self._stalls.declared(seconds, self._timeline.monotonic())
 
     @property
     def resumedAt(self) -> float:
@@ -175,12 +175,12 @@ class AlarmWheel(Wheel):
         try:
             # Each has a slice of its own, so that neither can starve the other.
             self._runSoon()
-            self._runSlots(self.monotonic())
+            self._runSlots(self._timeline.monotonic())
         finally:
             self._turning = False
             self._slots.first()
             busy = self._batch._next is not self._batch or self._soon._next is not self._soon
-            self._wakeBy(-inf if busy else self._slots.soonest, self.monotonic())
+            self._wakeBy(-inf if busy else self._slots.soonest, self._timeline.monotonic())
 
     def _runSoon(self) -> None:
         if self._batch._next is self._batch:
@@ -189,7 +189,7 @@ class AlarmWheel(Wheel):
             self._batch, self._soon = self._soon, self._batch
             self._batchSince, self._batchUntil = self._soonSince, self._soonUntil
         self._beginSlice()
-        self._drain(self._batch, self._batchSince, self._batchUntil, self.monotonic())
+        self._drain(self._batch, self._batchSince, self._batchUntil, self._timeline.monotonic())
 
 
 @implementer(IReactorTime)

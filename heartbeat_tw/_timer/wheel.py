@@ -16,7 +16,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec
 
 from twisted.internet.error import AlreadyCalled
-from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
 from heartbeat_tw._build import isCompiled
@@ -61,11 +60,11 @@ class Wheel(Owner):
 
     def callLater(
         self, delay: Seconds, callable: Callable[P, object], *args: P.args, **kwargs: P.kwargs
-    ) -> IDelayedCall:
+    ) -> WheelCall:
         """Call `callable(*args, **kwargs)` in `delay` seconds; 0 means the next reactor turn."""
         # The hot path: finding an existing slot and appending to it are written out flat.
         if self._mayDecline and self._declines():
-            return self._decline(delay, Packed(callable, args, kwargs))
+            return self._decline(delay, Packed(callable, args, kwargs))  # type: ignore[no-any-return]
         if not _isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
         call = WheelCall()
@@ -126,7 +125,7 @@ class Wheel(Owner):
         """Whether a new call is to go to `_decline`, and not on the wheel."""
         raise NotImplementedError
 
-    def _decline(self, delay: Seconds, packed: Packed) -> IDelayedCall:
+    def _decline(self, delay: Seconds, packed: Packed) -> Any:
         raise self._refusal()
 
     def _wakeBy(self, at: float, now: float) -> None:

@@ -45,6 +45,11 @@ class SettingsTests(WheelCase):
         self.assertEqual((self.timer.tick, self.timer.name), (0.1, "heartbeat-wheel"))
         self.assertIs(self.timer.clock, self.clock)
 
+    def test_aClockOnWallTimeIsFollowed(self):
+        self.clock.seconds = time.time
+        call = HashedWheelTimer(clock=self.clock).callLater(60, print)
+        self.assertApproximates(call.getTime(), time.time() + 60, 20)
+
     def test_badSettingsAreNamed(self):
         for name, values in {
             "tick": [0, -1, nan, inf, 1e-12, "1", None],
