@@ -18,7 +18,7 @@ from twisted.internet.interfaces import IDelayedCall
 from heartbeat_tw._timer import call as lists
 from heartbeat_tw._timer.alarm import Epoch
 from heartbeat_tw._timer.call import Packed, WheelCall, nameOf
-from heartbeat_tw._timer.logcontext import speedUpLogContext
+from heartbeat_tw._timer.dispatch import speedUpDispatch
 from heartbeat_tw._timer.slots import Slots
 from heartbeat_tw._timer.wheel import Wheel, log
 
@@ -164,7 +164,7 @@ def installWheel(reactor: object) -> None:
     patched.callLater = wheel.callLater
     patched.getDelayedCalls = wheel.getDelayedCalls
     wheel._adopt()
-    speedUpLogContext()
+    speedUpDispatch(reactor)
 
 
 def install() -> None:

@@ -216,7 +216,7 @@ class HashedWheelTimer(AlarmWheel):
         tick: float = 0.1,
         ticksPerWheel: int = 512,
         name: str = "heartbeat-wheel",
-        clock: IReactorTime | None = None,
+        clock: Any = None,  # pyright takes no reactor or Clock for an IReactorTime
         maxPending: int | None = None,
     ) -> None:
         if not 1e-6 <= asSeconds("tick", tick) <= 86400:

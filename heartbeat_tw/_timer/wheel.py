@@ -28,6 +28,7 @@ SLICE = 0.004  # seconds of work, after which the reactor gets a turn at I/O
 SLOW = 0.1  # seconds; a callback that takes longer is reported
 
 P = ParamSpec("P")
+Call = WheelCall  # under a name that Cython does not enforce, for `_decline` gives a lookalike
 
 log = Logger(namespace="heartbeat_tw.timer")
 _isCallable = callable  # callLater has an argument of that name
@@ -60,11 +61,12 @@ class Wheel(Owner):
 
     def callLater(
         self, delay: Seconds, callable: Callable[P, object], *args: P.args, **kwargs: P.kwargs
-    ) -> WheelCall:
+    ) -> Call:
         """Call `callable(*args, **kwargs)` in `delay` seconds; 0 means the next reactor turn."""
         # The hot path: finding an existing slot and appending to it are written out flat.
         if self._mayDecline and self._declines():
-            return self._decline(delay, Packed(callable, args, kwargs))  # type: ignore[no-any-return]
+            other: Call = self._decline(delay, Packed(callable, args, kwargs))
+            return other
         if not _isCallable(callable):
             raise TypeError(f"callable must be callable, not {callable!r}")
         call = WheelCall()

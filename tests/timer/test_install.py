@@ -11,7 +11,7 @@ from math import inf
 from twisted.internet import asyncioreactor
 from twisted.internet.base import DelayedCall
 from twisted.internet.epollreactor import EPollReactor
-from twisted.internet.error import AlreadyCalled, AlreadyCancelled
+from twisted.internet.error import AlreadyCalled, AlreadyCancelled, ConnectionDone
 from twisted.internet.pollreactor import PollReactor
 from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import Clock
@@ -20,7 +20,7 @@ from twisted.python import context, log
 from twisted.trial.unittest import SynchronousTestCase, TestCase
 
 from heartbeat_tw import HashedWheelTimer, TimerStopped, installWheel
-from heartbeat_tw._timer import logcontext
+from heartbeat_tw._timer import dispatch
 from tests.support.real import ROOT, Child, scratch
 
 
@@ -29,7 +29,8 @@ class Reader:
 
     def __init__(self, case, prefix, doRead):
         self._socket, other = socket.socketpair()
-        other.close()
+        other.send(b"x")
+        case.addCleanup(other.close)
         case.addCleanup(self._socket.close)
         self.fileno, self.doRead = self._socket.fileno, doRead
         self.logPrefix = lambda: prefix
@@ -222,6 +223,49 @@ class EPollTests(Behaviour, SynchronousTestCase):
         self.addCleanup(reactor._poller.close)
         return reactor
 
+    def test_eventsEndAsOnTheStockReactor(self):
+        def outcome(reactor, change):
+            ends = []
+            reader = Reader(self, "prefix", lambda: ends.append("read"))
+            reader.connectionLost = lambda reason: ends.append(reason.type)
+            reactor.addReader(reader)
+            change(reader)
+            with capturedLogs() as events:
+                reactor.iterate(0)
+            reactor.removeAll()
+            self.assertEqual(context.get(log.ILogContext), {"system": "-"})
+            errors = [failure.type for failure in self.flushLoggedErrors()]
+            return ends, errors, [event["system"] for event in events]
+
+        def fail(*args):
+            raise ZeroDivisionError
+
+        def filenoOnce(reader):
+            answers = iter([-1])
+            reader.fileno = lambda real=reader.fileno: next(answers, real())
+
+        changes = [
+            lambda reader: None,
+            lambda reader: vars(reader).update(doRead=ConnectionDone),
+            lambda reader: vars(reader).update(doRead=fail),
+            lambda reader: vars(reader).update(doRead=ConnectionDone, connectionLost=fail),
+            lambda reader: vars(reader).update(logPrefix=fail),
+            filenoOnce,
+        ]
+        expected = [outcome(self.reactor, change) for change in changes]
+        installWheel(self.reactor)
+        self.assertEqual([outcome(self.reactor, change) for change in changes], expected)
+        self.assertEqual(len(set(map(str, expected))), len(changes))
+
+    def test_aReaderThatAnEarlierEventRemovedIsNotRead(self):
+        installWheel(self.reactor)
+        for _ in range(2):
+            self.reactor.addReader(
+                Reader(self, "", lambda: self.fired.append(self.reactor.removeAll()))
+            )
+        self.reactor.iterate(0)
+        self.assertEqual(len(self.fired), 1)
+
 
 class PollTests(Behaviour, SynchronousTestCase):
     makeReactor = PollReactor
@@ -318,7 +362,7 @@ class LogContextTests(SynchronousTestCase):
 
     def both(self, run):
         outcomes = []
-        for callWithLogger in (logcontext.stockCallWithLogger, logcontext.callWithLogger):
+        for callWithLogger in (dispatch.stockCallWithLogger, dispatch.callWithLogger):
             with capturedLogs() as events:
                 result = run(callWithLogger)
             outcomes.append((result, [(e["system"], e["isError"]) for e in events]))
