@@ -21,7 +21,7 @@ from twisted.python.components import proxyForInterface
 
 from benchmarks.harness import ROOT, Table, command, isolated, progress
 from benchmarks.heartbeat_servers import PING, servers
-from benchmarks.memory_transports import TCP, NoPolling
+from benchmarks.memory_transports import TCP, NoPolling, NoSocket
 from heartbeat_tw import HashedWheelTimer
 
 KINDS = ["HeartbeatProtocol", "TimeoutMixin and LoopingCall"]
@@ -110,19 +110,35 @@ def onSockets(kind: str, count: int, calm: float, blocks: int, between: float) -
 
 
 class Answering(NoPolling):
-    """Keeps the transports that have written, so that their peers can answer."""
+    """Plays the reactor, and peers that answer whatever they are sent."""
 
     def __init__(self) -> None:
-        self.waiting: list[TCP] = []
-        self.addWriter = self.waiting.append
+        self.writers: list[TCP] = []
+        self.readers: list[TCP] = []
+        self.addWriter = self.writers.append
+
+    def connect(self, protocol) -> TCP:
+        sock = Answered()
+        sock.readers = self.readers
+        sock.transport = transport = TCP(protocol, sock, self)
+        protocol.makeConnection(transport)
+        return transport
 
     def answer(self) -> int:
-        for transport in self.waiting:
+        for transport in self.writers:
             transport.doWrite()
+        for transport in self.readers:
             transport.doRead()
-        count = len(self.waiting)
-        self.waiting.clear()
+        count = len(self.readers)
+        self.writers.clear()
+        self.readers.clear()
         return count
+
+
+class Answered(NoSocket):
+    def send(self, data):
+        self.readers.append(self.transport)
+        return len(data)
 
 
 def inMemory(kind: str, count: int, rounds: int) -> dict:
@@ -140,9 +156,7 @@ def inMemory(kind: str, count: int, rounds: int) -> dict:
     for step in range(steps):
         now = next(ticks) / 10
         while len(transports) < count * (step + 1) // steps:
-            transport = TCP(protocol(), polling=polling)
-            transport.protocol.makeConnection(transport)
-            transports.append(transport)
+            transports.append(polling.connect(protocol()))
         reactor.runUntilCurrent()
 
     connected, pings = time.process_time(), 0
@@ -168,7 +182,7 @@ def inMemory(kind: str, count: int, rounds: int) -> dict:
 
 
 def realTable(quick: bool) -> Table:
-    count, *script = (1_000, 1, 1, 0.5) if quick else (15_000, 20, 3, 8)
+    count, *script = (1_000, 1, 1, 0.5) if quick else (15_000, 5, 2, 4)
     rows, results = [], {}
     for kind in KINDS:
         progress(f"{count:,} real connections: {kind}")
@@ -189,10 +203,10 @@ def realTable(quick: bool) -> Table:
 
 
 def memoryTable(quick: bool) -> Table:
-    count, results = 20_000 if quick else 1_000_000, {}
+    count, results = 20_000 if quick else 500_000, {}
     for kind in ["bare", *KINDS]:
         progress(f"{count:,} connections in memory: {kind}")
-        results[kind] = isolated(inMemory, kind, count, 3)
+        results[kind] = isolated(inMemory, kind, count, 2)
     bare, ours = results["bare"], results[KINDS[0]]
 
     def cell(kind: str, key: str, form: str) -> str:

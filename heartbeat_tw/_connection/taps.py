@@ -1,3 +1,4 @@
+# cython: binding=False
 """
 Where a monitor sees the traffic, and every patch that it makes.
 
@@ -39,7 +40,8 @@ class Taps:
     __slots__ = (
         "_answering", "_clock", "_lost", "_onSocket", "_patchedOnce", "_patches", "_pause",
         "_pinging", "_read", "_receiver", "_sender", "_systemTime", "_untouched", "_write",
-        "_writeSequence", "_wrote", "lastRead", "lastWrite", "phase", "protocol", "transport", "wire",
+        "_writeSequence", "_wrote", "lastRead", "lastWrite", "phase", "protocol", "transport",
+        "wire",
     )  # fmt: skip
 
     protocol: Any
@@ -151,8 +153,7 @@ class Taps:
             self._remove(wire, "pauseProducing")
 
     def _remove(self, owner: Any, name: str) -> None:
-        method = getattr(owner, name, None)
-        if type(method) is MethodType and method.__self__ is self:
+        if getattr(getattr(owner, name, None), "__self__", None) is self:
             delattr(owner, name)
 
     def _currentReceiver(self) -> Any:
