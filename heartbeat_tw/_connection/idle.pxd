@@ -4,7 +4,7 @@ from heartbeat_tw._connection.silences cimport Silences
 from heartbeat_tw._connection.stats cimport Counters
 
 cdef double inf, SHORTEST
-cdef object READER, WRITER, ALL, NEW, CONNECTING, OPEN, CLOSING, ENDED, _monotonic
+cdef object READER, WRITER, ALL, NEW, CONNECTING, OPEN, CLOSING, ENDED, _monotonic, sharedTimer
 cdef dict _ended, summaries
 cdef Counters COUNTERS
 
@@ -14,10 +14,12 @@ cdef class IdleMonitor(Silences):
     cdef bint _looking, _explained
     cdef object _call, _closer, _event, _reason
 
+    cdef _clear(self)
     cdef _connect(self, protocol, transport, makeConnection)
     cdef _detach(self)
     cdef _attach(self)
     cdef _start(self)
+    @cython.locals(delay=double)
     cdef _opened(self, double now)
     @cython.locals(reader=double, writer=double, both=double, grace=double)
     cdef _readSettings(self)
@@ -27,6 +29,7 @@ cdef class IdleMonitor(Silences):
     @cython.locals(monitor=IdleMonitor)
     cdef IdleMonitor _remains(self)
     cdef _look(self)
+    @cython.locals(delay=double)
     cdef _reschedule(self)
     cdef double _nextLook(self, double now)
     cdef _pingIfDue(self, double now)

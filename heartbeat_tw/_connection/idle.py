@@ -57,8 +57,8 @@ class IdleMonitor(Silences):
         "_readerTime", "_reason", "_writerTime",
     )  # fmt: skip
 
-    def __init__(self) -> None:
-        Silences.__init__(self)
+    def _clear(self) -> None:
+        Silences._clear(self)
         self._looking = self._explained = False
         self._call: Any = None
         self._event: tuple[IdleEvent, float] | None = None

@@ -18,6 +18,7 @@ cdef class Monitor(IdleMonitor):
     cdef object _driver, _detector, _usage, _verdict, _listening, _heardWaiters, _deadWaiters
     cdef tuple _delays
 
+    cdef _clear(self)
     cdef _attach(self)
     @cython.locals(interval=double)
     cdef _readSettings(self)

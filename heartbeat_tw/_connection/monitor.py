@@ -59,8 +59,8 @@ class Monitor(IdleMonitor):
         "_verdict", "_window",
     )  # fmt: skip
 
-    def __init__(self) -> None:
-        IdleMonitor.__init__(self)
+    def _clear(self) -> None:
+        IdleMonitor._clear(self)
         self._interval = inf
         self._firstPingAt = self._lastPingAt = self._timedPingAt = -inf
         self._judgedAt = self._answersFrom = -inf

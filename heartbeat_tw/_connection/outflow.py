@@ -72,18 +72,9 @@ class Outflow:
     """
 
     __slots__ = (
-        "_buffer",
-        "_held",
-        "_position",
-        "backlog",
-        "delivered",
-        "drained",
-        "heldFor",
-        "moved",
-        "pending",
-        "stillFor",
-        "stuck",
-    )
+        "_buffer", "_held", "_position", "backlog", "delivered", "drained", "heldFor", "moved",
+        "pending", "stillFor", "stuck",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self.backlog = self.pending = self.stuck = self.moved = self.drained = False

@@ -93,7 +93,9 @@ class Sender:
 
     def _encrypt(self, tls: Any, data: bytes) -> None:
         aggregator, below = tls._aggregator, tls.transport
-        aggregator.flush()
+        if aggregator._buffer or tls._appSendBuffer:  # the latter waits for a handshake
+            self.write(data)
+            return
         tls.transport = _Below(self, below)
         try:
             aggregator._write(data)

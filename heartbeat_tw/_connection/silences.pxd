@@ -14,6 +14,7 @@ cdef class Silences(Taps):
     cdef dict _silences
     cdef object _outflow
 
+    cdef _clear(self)
     cdef _reschedule(self)
     cdef double _activity(self, kind)
     cdef _silence(self, kind)

@@ -27,8 +27,8 @@ class Silences(Taps):
     timer: HashedWheelTimer
     _pausedAt: float
 
-    def __init__(self) -> None:
-        Taps.__init__(self)
+    def _clear(self) -> None:
+        Taps._clear(self)
         self._pauses = 0
         self._readingPaused = False
         self._silences: dict[str, Silence] | None = None

@@ -14,6 +14,7 @@ cdef class Taps:
     cdef list _patches
     cdef tuple _patchedOnce
 
+    cdef _clear(self)
     cdef _paused(self)
     cdef _end(self)
     cdef double _now(self)

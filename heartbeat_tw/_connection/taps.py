@@ -48,6 +48,9 @@ class Taps:
     wire: Any
 
     def __init__(self) -> None:
+        self._clear()  # a compiled subclass extends that far more cheaply than it does __init__
+
+    def _clear(self) -> None:
         self.phase = NEW
         self.transport: Any = None
         self.lastRead = self.lastWrite = 0.0

@@ -5,7 +5,9 @@ import struct
 
 from twisted.internet import reactor
 from twisted.internet.error import ConnectionLost
+from twisted.internet.interfaces import IHandshakeListener
 from twisted.internet.testing import StringTransport
+from zope.interface import implementer
 
 from heartbeat_tw import PingPongProtocol
 from heartbeat_tw._connection import Sender
@@ -85,6 +87,18 @@ class SendingTests(RealTestCase):
         near.pingNow()
         del wire.SEND_LIMIT
         await self.gets(far, bytes(100_000) + b"?")
+
+    async def test_behindAWriteThatWaitedForTheHandshake(self):
+        @implementer(IHandshakeListener)
+        class Eager(Pinger):
+            def connectionMade(self):
+                self.transport.write(bytes(70_000))
+
+            def handshakeCompleted(self):
+                self.pingNow()
+
+        _, far = await self.pair(Eager(), "tls")
+        await self.gets(far, bytes(70_000) + b"?")
 
     @overEachKind
     async def test_moreThanTheKernelTakes(self, kind):
