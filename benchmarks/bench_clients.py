@@ -200,11 +200,8 @@ async def commands(world, members, repeats):
     """Seconds from the start of a process to its end, with a real daemon."""
     import subprocess
     import sys
-    from functools import partial
     from pathlib import Path
     from tempfile import TemporaryDirectory
-
-    from twisted.internet.threads import deferToThread
 
     from heartbeat_tw.client import Announcer
 
@@ -227,11 +224,10 @@ async def commands(world, members, repeats):
             (f"`heartbeatctl ls web`, {members:,} members", [*ctl, "ls", "web"]),
             (f"`heartbeatctl backup`, {members:,} members", [*ctl, "backup", f"{directory}/s"]),
         ]:
-            execute = partial(subprocess.run, command, stdout=subprocess.DEVNULL, check=True)
             times = []
             for _ in range(repeats):
                 began = time.monotonic()
-                await deferToThread(execute)
+                subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
                 times.append(time.monotonic() - began)
             results[name] = median(times)
     return results

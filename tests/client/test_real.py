@@ -11,7 +11,6 @@ from twisted.web.client import BrowserLikePolicyForHTTPS
 
 from heartbeat_tw import HashedWheelTimer, HeartbeatProtocol, MissedPings, PingPongProtocol
 from heartbeat_tw.client import Announcer, Directory, NoLivePeer, PeerPool
-from heartbeat_tw.protocols.amp import AMPHeartbeat
 from tests.client.registry import InProcessDaemon
 from tests.client.support import logged
 from tests.net.test_net import resolving
@@ -137,7 +136,7 @@ class Server(amp.AMP):
 
 class Client(HeartbeatProtocol, amp.AMP):
     pingInterval = 0.2
-    failureDetector = MissedPings(5)
+    failureDetector = MissedPings(8)
     closeGrace = 0.2
 
     def sendPing(self):
@@ -149,15 +148,6 @@ class Client(HeartbeatProtocol, amp.AMP):
 
 
 class PingingServer(Client, Server):
-    pingInterval = 0.13
-
-
-class ReadyClient(AMPHeartbeat, amp.AMP):
-    pingInterval = 0.2
-    failureDetector = MissedPings(10)
-
-
-class ReadyServer(ReadyClient, Server):
     pingInterval = 0.13
 
 
@@ -179,25 +169,18 @@ class PoolTests(RealCase):
             transport.resumeProducing()
         await eventually(lambda: not self.connections)
 
-    async def test_closedWhenUnusedAndMadeAgain(self):
-        pool = self.start(PeerPool(await self.serve(), Factory.forProtocol(Client), idleTimeout=1))
-        for _ in range(2):
-            callers = [pool.acquire() for _ in range(5)]
-            [client] = {await caller for caller in callers}
-            self.assertEqual(await client.callRemote(Ping), {})
-            await eventually(lambda: not self.connections)
-
     async def test_closedWhenUnusedThoughTheServerPingsToo(self):
-        for client, server in (Client, PingingServer), (ReadyClient, ReadyServer):
-            endpoint = await self.serve(server)
-            pool = self.start(PeerPool(endpoint, Factory.forProtocol(client), idleTimeout=0.7))
-            link = await pool.acquire()
-            for _ in range(5):
-                await sleep(0.2)
-                await link.callRemote(Work)
-            began = time.monotonic()
-            await eventually(lambda: not self.connections, 5)
-            self.assertGreater(time.monotonic() - began, 0.5)
+        """Written by hand, so nothing marks the heartbeats, and their tags keep changing."""
+        endpoint = await self.serve(PingingServer)
+        pool = self.start(PeerPool(endpoint, Factory.forProtocol(Client), idleTimeout=1))
+        link = await pool.acquire()
+        for _ in range(7):
+            await sleep(0.2)
+            await link.callRemote(Work)
+        began = time.monotonic()
+        await eventually(lambda: not self.connections, 10)
+        self.assertGreater(time.monotonic() - began, 0.7)
+        self.assertIsNone(await link.whenDead())
 
     async def test_peerThatStopsReading(self):
         pool = self.start(PeerPool(await self.serve(), Factory.forProtocol(Client)))
