@@ -1,7 +1,7 @@
 """
 An HTTP client for one server. It logs nothing, since a URL may be a secret.
 
-treq is not used: it encodes each host as IDNA, which fails on `[::1]` and underscores.
+treq's own client is not used: it encodes each host as IDNA, which fails on `[::1]` and underscores.
 """
 
 from base64 import b64encode
@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from treq import collect
 from twisted.internet.defer import Deferred, maybeDeferred, succeed
 from twisted.internet.endpoints import wrapClientTLS
 from twisted.internet.interfaces import IStreamClientEndpoint
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.python.failure import Failure
-from twisted.web.client import Agent, BrowserLikePolicyForHTTPS, HTTPConnectionPool, ResponseDone
-from twisted.web.http import PotentialDataLoss
+from twisted.web.client import Agent, BrowserLikePolicyForHTTPS, HTTPConnectionPool
 from twisted.web.http_headers import Headers
 from twisted.web.iweb import IAgentEndpointFactory, IBodyProducer, IPolicyForHTTPS
 from zope.interface import implementer
@@ -168,8 +168,7 @@ class Response:
 
     async def stream(self, receive: Callable[[bytes], object]) -> None:
         """Returns at the end of the body. An exception in `receive` ends it, and is raised."""
-        self._response.deliverBody(body := _BodyReceiver(receive))
-        await body.ended.addErrback(self._explain)
+        await collect(self._response, receive).addErrback(self._explain)  # type: ignore[arg-type]
 
     async def read(self, limit: int | None = None) -> bytes:
         """The body. Raises `ValueError` if it is longer than `limit`."""
@@ -182,31 +181,6 @@ class Response:
 
         await self.stream(receive)
         return bytes(body)
-
-
-class _BodyReceiver(Protocol):
-    transport: Any
-
-    def __init__(self, receive: Callable[[bytes], object]) -> None:
-        self.ended: Deferred[None] = Deferred()
-        self._receive = receive
-
-    def dataReceived(self, data: bytes) -> None:
-        if not self.ended.called:
-            try:
-                self._receive(data)
-            except Exception:
-                failure = Failure()
-                self.transport.stopProducing()
-                self.ended.errback(failure)
-
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
-        if self.ended.called:
-            return
-        if reason.check(ResponseDone, PotentialDataLoss):  # the latter: it had no stated length
-            self.ended.callback(None)
-        else:
-            self.ended.errback(reason)
 
 
 class _Connection(IdleStateProtocol, Protocol):
