@@ -75,7 +75,7 @@ class _Beater:
         self._waiting: Deferred[Any] | None = None
         self._lastWarning: str | None = None
         # Every daemon can be tried within one interval.
-        daemons.timeout = min(daemons.timeout, max(self._interval / len(daemons.locations), 0.5))
+        daemons.timeout = min(daemons.timeout, max(self._interval / len(daemons.targets), 0.5))
 
     def stop(self) -> None:
         """A beat that is under way is finished, since it must not arrive after the leave."""

@@ -36,7 +36,7 @@ async def leave(daemons: Daemons, service: str, id: str, address: str | None) ->
 async def _isListed(daemons: Daemons, service: str, id: str | None) -> bool:
     if id is not None:
         return await daemons.member(service, id) is not None
-    page = await daemons.call("GET", pathOf("services", service), {"limit": 1})
+    page = await daemons.ask(lambda api: api.sample(service))
     return bool(page["members"])
 
 

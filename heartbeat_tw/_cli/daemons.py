@@ -20,18 +20,20 @@ from twisted.web.client import BrowserLikePolicyForHTTPS
 from heartbeat_tw._cli.output import warn
 from heartbeat_tw._cli.settings import BadSetting, CommandFailed, Settings, Unreachable
 from heartbeat_tw._net.endpoints import describe
-from heartbeat_tw._net.http import Location
 from heartbeat_tw._scheduling import backoff
 from heartbeat_tw._wire.record import toJSON
-from heartbeat_tw.client._api import APIClient, Fields, explain, locationsFrom, pathOf
+from heartbeat_tw.client._api import APIClient, APITarget, Fields, explain, pathOf, targetsFrom
 from heartbeat_tw.client._arguments import timerFrom
 from heartbeat_tw.client._errors import NotFound, Refused, TryAgain
+from heartbeat_tw.client._token import TokenSource
 
 T = TypeVar("T")
 
 RETRY_FOR = 15  # seconds of `try again`; a cluster takes about 10 to replace a frozen leader
 
 reactor: Any = _reactor
+
+_CERTIFICATE = re.compile(b"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def runToEnd(main: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -62,17 +64,16 @@ class Daemons:
         self.settings = settings
         self.timer = timerFrom(None)
         self.timeout = settings.timeout
-        token = _read("token file", settings.tokenFile)
-        authorities = _read("CA file", settings.caFile)
-        try:
-            tls = None if authorities is None else _trusting(authorities)
-            self.locations: dict[str, Location] = {}
-            for url in settings.urls:
-                secure = url.lower().startswith("https:")
-                self.locations |= locationsFrom(reactor, url, token, tls if secure else None)
-        except ValueError as error:
-            raise BadSetting(str(error)) from None
-        self._order = list(self.locations)
+        token = TokenSource(None if settings.tokenFile is None else Path(settings.tokenFile))
+        tls = None if settings.caFile is None else _trusting(settings.caFile)
+        self.targets: dict[str, APITarget] = {}
+        for url in settings.urls:
+            secure = url.lower().startswith("https:")
+            try:
+                self.targets |= targetsFrom(reactor, url, token, tls if secure else None)
+            except ValueError as error:
+                raise BadSetting(str(error)) from None
+        self._order = list(self.targets)
 
     async def ask(
         self, action: Callable[[APIClient], Awaitable[T]], retryFor: float = RETRY_FOR
@@ -85,7 +86,7 @@ class Daemons:
         while True:
             errors: dict[str, Exception] = {}
             for url in self._order:
-                api = APIClient(self.locations[url], self.timer, self.timeout)
+                api = APIClient(self.targets[url], self.timer, self.timeout)
                 try:
                     result = await action(api)
                 except CommandFailed:
@@ -138,7 +139,7 @@ async def findMember(api: APIClient, service: str, id: str) -> dict[str, Any] | 
         return await api.call("GET", pathOf("services", service, id))
     except NotFound:
         # Any web server says 404, so make sure that this one is a daemon.
-        await api.call("GET", pathOf("services", service), {"limit": 1})
+        await api.sample(service)
         return None
 
 
@@ -149,21 +150,12 @@ def _failureFrom(errors: dict[str, Exception]) -> CommandFailed:
     return Unreachable("; ".join(f"{url}: {describe(error)}" for url, error in errors.items()))
 
 
-def _read(what: str, file: str | None) -> str | None:
+def _trusting(file: str) -> BrowserLikePolicyForHTTPS:
     try:
-        return None if file is None else Path(file).read_text("utf-8")
-    except OSError as error:
-        raise BadSetting(f"cannot read the {what} {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise BadSetting(f"the {what} {file} is not UTF-8 text") from None
-
-
-def _trusting(pem: str) -> BrowserLikePolicyForHTTPS:
-    blocks = re.findall("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", pem, re.DOTALL)
-    try:
-        authorities = [ssl.Certificate.loadPEM(block.encode()) for block in blocks]
-    except Exception as error:  # OpenSSL's own
-        raise ValueError(f"the CA file has a malformed certificate: {error}") from None
+        blocks = _CERTIFICATE.findall(Path(file).read_bytes())
+        authorities = [ssl.Certificate.loadPEM(block) for block in blocks]
+    except Exception as error:  # the file's, or OpenSSL's own
+        raise BadSetting(f"cannot read the CA file {file}: {error}") from None
     if not authorities:
-        raise ValueError("the CA file has no PEM certificate")
+        raise BadSetting(f"the CA file {file} has no PEM certificate")
     return BrowserLikePolicyForHTTPS(ssl.trustRootFromCertificates(authorities))

@@ -52,7 +52,7 @@ async def show(
 
     async def oneMember(api: APIClient) -> AsyncIterator[Fields]:
         assert service is not None and id is not None
-        page = await api.call("GET", pathOf("services", service), {"limit": 1})
+        page = await api.sample(service)
         member = await findMember(api, service, id)
         wanted = member is not None and (not states or member["state"] in states)
         yield {**page, "members": [member] if wanted else []}

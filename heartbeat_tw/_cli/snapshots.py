@@ -10,6 +10,8 @@ from signal import SIGHUP
 from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import IO, Any
 
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall
 from twisted.web.client import FileBodyProducer
 
 from heartbeat_tw._cli import output
@@ -17,9 +19,8 @@ from heartbeat_tw._cli.child import STOPPING, exitLike, onSignals
 from heartbeat_tw._cli.daemons import Daemons
 from heartbeat_tw._cli.settings import CommandFailed
 from heartbeat_tw._wire.snapshot import SnapshotChecker
+from heartbeat_tw._wire.values import MAX_TTL
 from heartbeat_tw.client._api import APIClient, pathOf
-
-_STORING = 3600  # seconds for which a daemon that has read a snapshot may be silent
 
 
 async def backup(daemons: Daemons, name: str) -> None:
@@ -89,15 +90,25 @@ def _replacing(name: str) -> Iterator[IO[bytes]]:
 
 async def restore(daemons: Daemons, name: str) -> None:
     async def upload(api: APIClient) -> dict[str, Any]:
-        # A daemon that is frozen, or that refuses the token, is found out before the long wait.
-        await api.call("GET", pathOf("services", "-"), {"limit": 1})
-        patient = APIClient(api.location, daemons.timer, _STORING)
+        # A daemon says nothing until it has stored it all, which can take minutes. So the upload
+        # has no time limit, and other requests show that the daemon is still there.
+        uploader = APIClient(api.target, daemons.timer, MAX_TTL)
+
+        def giveUp(failure: Any) -> None:
+            uploader.close(failure.value)
+
+        probing = LoopingCall(lambda: Deferred.fromCoroutine(api.sample()))
+        probing.clock = daemons.timer
+        lost: Deferred[Any] = probing.start(daemons.timeout / 2)
+        lost.addErrback(giveUp)
         file.seek(0)
         try:
             body = FileBodyProducer(_Reading(file, update))
-            return await patient.call("PUT", pathOf("snapshot"), body=body)
+            return await uploader.call("PUT", pathOf("snapshot"), body=body)
         finally:
-            await patient.close()
+            if probing.running:
+                probing.stop()
+            await uploader.close()
 
     with _naming(name), ExitStack() as files:
         file = sys.stdin.buffer if name == "-" else files.enter_context(open(name, "rb"))

@@ -60,7 +60,7 @@ async def watch(daemons: Daemons, service: str | None, command: str | None) -> N
 
     listWatch = ListWatch(
         "watch",
-        daemons.locations,
+        daemons.targets,
         service,
         daemons.timer,
         daemons.timeout,

@@ -10,6 +10,8 @@ from heartbeat_tw.client._arguments import nameFrom, textFrom
 
 Key = tuple[str, str]  # service and id
 
+_BATCH_BYTES = 100_000  # of requests in flight, which a ping may have to wait behind
+
 
 @dataclass(slots=True, eq=False)
 class Announcement:
@@ -114,7 +116,12 @@ class Announcements:
         self.untaken = set(self.latest)
 
     def send(self, keys: Iterable[Key]) -> list[Announcement]:
-        batch = [self.latest[key] for key in keys]
+        """Take the next batch from the start of `keys`."""
+        batch, room = [], _BATCH_BYTES
+        for key in keys:
+            batch.append(announcement := self.latest[key])
+            if (room := room - len(announcement.line)) <= 0:
+                break
         for announcement in batch:
             announcement.known = True
             del self.unsent[announcement.key]
@@ -122,9 +129,6 @@ class Announcements:
 
     def current(self, announcement: Announcement) -> bool:
         return self.latest.get(announcement.key) is announcement
-
-    def anyTaken(self) -> bool:
-        return len(self.untaken) < len(self.latest)
 
     def taken(self, announcement: Announcement) -> None:
         if announcement.leaving:

@@ -11,7 +11,6 @@ the next daemon is tried. A frozen daemon is thus replaced with a third to spare
 import secrets
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 from twisted.application.service import Service
@@ -24,14 +23,14 @@ from heartbeat_tw._scheduling import Later, Waiters, backoff
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import DEFAULT_TTL, NO_META, Record, parseChange
 from heartbeat_tw.client._announcements import Announcement, Announcements, Key
-from heartbeat_tw.client._arguments import endpointsFrom, timerFrom, tokenFrom
+from heartbeat_tw.client._arguments import endpointsFrom, timerFrom
 from heartbeat_tw.client._connections import ConnectionSet
 from heartbeat_tw.client._errors import NotRunning, Refused
 from heartbeat_tw.client._failover import AFTER_REFUSAL, Failover, KnownDaemon
 from heartbeat_tw.client._health import HealthCheck
 from heartbeat_tw.client._lineclient import AnswerWithin, LineClient
+from heartbeat_tw.client._token import TokenArgument, TokenSource
 
-BATCH = 2000  # requests in flight, which a ping may have to wait behind
 STOP_TIMEOUT = 2  # seconds for which a stop waits on daemons that do not answer
 STOP_RETRIES = 5  # the same for daemons that say `try again`, as a cluster does between leaders
 
@@ -63,12 +62,12 @@ class Announcer(Service):
         *,
         stale: float | str | None = None,
         meta: Mapping[str, str] | None = None,
-        token: str | None = None,
+        token: TokenArgument = None,
         healthy: Callable[[], Any] | None = None,
         timer: HashedWheelTimer | None = None,
     ) -> None:
         self._timer = timer = timerFrom(timer)
-        self._token = tokenFrom(token)
+        self._token = TokenSource(token)
         endpoints = endpointsFrom(timer.clock, "daemons", daemons)
         times = parseChange([("ttl", ttl), ("stale", stale)])
         record = times.appliedTo(Record(None, NO_META, DEFAULT_TTL, None))
@@ -91,8 +90,7 @@ class Announcer(Service):
         self._givingUp, self._stoppedAt = Later(timer), 0.0
         self._retries: dict[Key, Later] = {}
         self._tryAgain: Exception | None = None  # among the latest replies
-        self._moves = 0  # made because of that, since everything was last registered
-        self._registeredOn: LineClient | None = None  # the last connection that took everything
+        self._anyTaken = False  # on this connection
         self._lastLogged: str | None = None
         self._registered: Waiters[None] = Waiters()
         self._stopped: Waiters[None] = Waiters()
@@ -204,7 +202,7 @@ class Announcer(Service):
             client.end()
         elif client and not client.busy:
             unsent = (key for key in members.unsent if announcing or key in members.leaving)
-            if batch := members.send(list(islice(unsent, BATCH))):
+            if batch := members.send(unsent):
                 client.hasBeaten |= announcing
                 client.request((each.line, partial(self._answered, each)) for each in batch)
 
@@ -217,7 +215,7 @@ class Announcer(Service):
             daemon, delay = self._failover.next()
             self._reconnecting.set(self._capped(delay), self._connect, daemon)
         if self.registered:
-            self._moves, self._lastLogged, self._registeredOn = 0, None, self._client
+            self._lastLogged = None
             self._registered.fire(None)
         elif refusal := self._failover.refusal():
             self._registered.fail(refusal)
@@ -244,14 +242,16 @@ class Announcer(Service):
             attempt.cancel()
 
     def _build(self, addr: object) -> LineClient:
-        self._client = client = LineClient(self._token, self._process, self._caughtUp, self._failed)
+        token = self._token.current()
+        self._client = client = LineClient(token, self._process, self._caughtUp, self._failed)
         client.idleTimer = self._timer
         client.pingInterval = self._interval
         client.failureDetector = AnswerWithin(self._answerTimeout())
         return client
 
     def _forgetClient(self) -> None:
-        self._client = self._tryAgain = self._registeredOn = None
+        self._client = self._tryAgain = None
+        self._anyTaken = False
         self._members.startAgain()
         while self._retries:
             self._retries.popitem()[1].cancel()
@@ -265,6 +265,7 @@ class Announcer(Service):
     # Replies
 
     def _answered(self, announcement: Announcement, error: Exception | None) -> None:
+        self._anyTaken |= error is None
         if not self._members.current(announcement):
             return
         refused = isinstance(error, Refused)
@@ -302,20 +303,10 @@ class Announcer(Service):
 
     def _caughtUp(self) -> None:
         tryAgain, self._tryAgain = self._tryAgain, None
-        if tryAgain and self._client and self._shouldMove():
-            self._moves += 1
-            self._daemon.working = False  # no crowd has lost it, so there is no need to wait
-            self._client.end(tryAgain)
-        elif self._members.anyTaken():
+        # A move would give up the members that this connection's pings keep up. Nor is it needed:
+        # a daemon that is cut off from its cluster closes the connection.
+        if self._anyTaken:
             self._failover.worked(self._daemon)
+        elif tryAgain and self._client and len(self._failover.daemons) > 1:
+            self._client.end(tryAgain)
         self._stepping.soon(self._step)
-
-    def _shouldMove(self) -> bool:
-        """
-        Whether to answer `try again` by trying the next daemon. That gives up a connection whose
-        pings may be keeping members up, when the trouble may well be the whole cluster's.
-        """
-        others = len(self._failover.daemons) - 1
-        if not others or (self.running and self._client is self._registeredOn):
-            return False
-        return self._moves < others or not self._members.anyTaken()

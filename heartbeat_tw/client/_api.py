@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
 from twisted.internet.defer import Deferred
@@ -14,8 +14,9 @@ from heartbeat_tw._net.http import HTTPClient, Location, Response, locate
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.stream import Frame, StreamReader
 from heartbeat_tw._wire.values import shown
-from heartbeat_tw.client._arguments import oneOrMore, textFrom, tokenFrom
+from heartbeat_tw.client._arguments import oneOrMore, textFrom
 from heartbeat_tw.client._errors import NotFound, Refused, TryAgain
+from heartbeat_tw.client._token import TokenSource
 
 PAGE = 2000  # members
 _LONGEST_ANSWER = 64_000_000  # bytes; a daemon's pages are far shorter
@@ -23,13 +24,18 @@ _LONGEST_ANSWER = 64_000_000  # bytes; a daemon's pages are far shorter
 Fields = Mapping[str, Any]
 
 
-def locationsFrom(
-    reactor: object, urls: str | Iterable[str], token: str | None, tls: IPolicyForHTTPS | None
-) -> dict[str, Location]:
-    """Where each URL leads, by the name that messages give it."""
+class APITarget(NamedTuple):
+    location: Location
+    token: TokenSource
+
+
+def targetsFrom(
+    reactor: object, urls: str | Iterable[str], token: TokenSource, tls: IPolicyForHTTPS | None
+) -> dict[str, APITarget]:
+    """By the name that messages give each."""
     if not (tls is None or IPolicyForHTTPS.providedBy(tls)):
         raise TypeError(f"tls must be such as BrowserLikePolicyForHTTPS(ca), not {tls!r}")
-    token, locations = tokenFrom(token), {}
+    targets = {}
     for url in oneOrMore("daemons", urls):
         if "@" in textFrom("daemon's URL", url):
             raise ValueError("a daemon's URL takes no user or password: give a token instead")
@@ -41,8 +47,8 @@ def locationsFrom(
             raise ValueError(f"{url!r} is not a URL like 'http://HOST:8741': {error}") from None
         if tls is not None and not location.origin.startswith("https:"):
             raise ValueError(f"tls is given, but {url!r} is not https")
-        locations[url] = location._replace(authorization=token and f"Bearer {token}")
-    return locations
+        targets[url] = APITarget(location, token)
+    return targets
 
 
 def pathOf(*segments: str | None) -> str:
@@ -66,8 +72,10 @@ class APIClient:
     @param timeout: The silence after which it closes itself.
     """
 
-    def __init__(self, location: Location, timer: HashedWheelTimer, timeout: float) -> None:
-        self.location = location
+    def __init__(self, target: APITarget, timer: HashedWheelTimer, timeout: float) -> None:
+        self.target = target
+        token = target.token.current()
+        location = target.location._replace(authorization=token and f"Bearer {token}")
         self._http = HTTPClient(location, timer, timeout)
         self._timeout = timeout
 
@@ -89,8 +97,8 @@ class APIClient:
         """Parameters that are None are left out."""
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
             path += "?" + urlencode(given, quote_via=quote)
-        target = self.location.target.rstrip("/") + path
-        response = await self._http.request(method, target, body=body)
+        prefix = self.target.location.target.rstrip("/")
+        response = await self._http.request(method, prefix + path, body=body)
         if response.code == 200:
             return response
         answer = await response.read(_LONGEST_ANSWER)
@@ -113,6 +121,10 @@ class APIClient:
         if not isinstance(answer, dict):
             raise ValueError(f"{shown(answer)} is no JSON object")
         return answer
+
+    async def sample(self, service: str | None = None) -> dict[str, Any]:
+        """The shortest list: whether this is a daemon, is up to date, and has such a service."""
+        return await self.call("GET", pathOf("services", service or "-"), {"limit": 1})
 
     async def pages(self, path: str, query: Fields | None = None) -> AsyncIterator[dict[str, Any]]:
         page = await self.call("GET", path, query)

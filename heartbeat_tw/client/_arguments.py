@@ -6,7 +6,7 @@ from typing import Any
 
 from heartbeat_tw._net.endpoints import endpointFrom
 from heartbeat_tw._timer import HashedWheelTimer
-from heartbeat_tw._wire.values import BadInput, checkName, tokensIn
+from heartbeat_tw._wire.values import checkName
 
 
 @cache
@@ -29,15 +29,6 @@ def textFrom(what: str, value: object) -> str:
 
 def nameFrom(what: str, value: object) -> str:
     return checkName(what, textFrom(what, value))
-
-
-def tokenFrom(token: str | None) -> str | None:
-    """It may be the whole text of a token file, whose first token is the one to use."""
-    if token is None:
-        return None
-    if tokens := tokensIn(textFrom("token", token)):
-        return tokens[0]
-    raise BadInput("the token is empty")
 
 
 def oneOrMore(what: str, given: Any) -> list[Any]:

@@ -11,11 +11,12 @@ from twisted.web.iweb import IPolicyForHTTPS
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import UP
 from heartbeat_tw._wire.values import parseDuration
-from heartbeat_tw.client._api import locationsFrom
+from heartbeat_tw.client._api import targetsFrom
 from heartbeat_tw.client._arguments import nameFrom, timerFrom
 from heartbeat_tw.client._errors import NoLiveMember, NotRunning
 from heartbeat_tw.client._listwatch import ListWatch
 from heartbeat_tw.client._members import Member, MemberTable, memberFrom
+from heartbeat_tw.client._token import TokenArgument, TokenSource
 
 _log = Logger(namespace="heartbeat_tw.client")
 
@@ -41,7 +42,7 @@ class Directory(Service):
         daemons: str | Iterable[str],
         service: str,
         *,
-        token: str | None = None,
+        token: TokenArgument = None,
         tls: IPolicyForHTTPS | None = None,
         timeout: float | str = 6,
         timer: HashedWheelTimer | None = None,
@@ -52,7 +53,7 @@ class Directory(Service):
         self._subscribers: dict[object, Callable[[Member], Any]] = {}
         self._watch = ListWatch(
             f"the Directory of {service!r}",
-            locationsFrom(timer.clock, daemons, token, tls),
+            targetsFrom(timer.clock, daemons, TokenSource(token), tls),
             service,
             timer,
             parseDuration("timeout", str(timeout), least=0.3, most=90),

@@ -19,7 +19,7 @@ _log = Logger(namespace="heartbeat_tw.client")
 
 @dataclass(eq=False)
 class KnownDaemon:
-    """@ivar target: How to reach it: an endpoint, or a `Location`."""
+    """@ivar target: How to reach it: an endpoint, or an `APITarget`."""
 
     name: str
     target: Any

@@ -12,11 +12,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred, fail, gatherResults, succeed
 
-from heartbeat_tw._net.http import Location
 from heartbeat_tw._scheduling import Later, Waiters, backoff
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.stream import RESET, STATUS, Frame
-from heartbeat_tw.client._api import APIClient, Fields, explain, pathOf
+from heartbeat_tw.client._api import APIClient, APITarget, Fields, explain
 from heartbeat_tw.client._errors import NotRunning
 from heartbeat_tw.client._failover import Failover, KnownDaemon
 
@@ -46,7 +45,7 @@ class ListWatch(Generic[T]):
     def __init__(
         self,
         name: str,
-        daemons: Mapping[str, Location],
+        daemons: Mapping[str, APITarget],
         service: str | None,
         timer: HashedWheelTimer,
         timeout: float,
@@ -130,8 +129,7 @@ class ListWatch(Generic[T]):
         try:
             if self._source or (revision is None and daemon.problem == _OUT_OF_DATE):
                 # Before anything large is asked for, a short list says if it is worth having.
-                path = pathOf("services", self._service or "-")
-                self._checkPage(await api.call("GET", path, {"limit": 1}))
+                self._checkPage(await api.sample(self._service))
             revision = revision or await self._list(attempt)
             await api.watch(self._service, revision, lambda frame: self._receive(attempt, frame))
         except Exception as failure:

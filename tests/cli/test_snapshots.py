@@ -1,10 +1,13 @@
 import os
 import pty
+import socket
 
 from twisted.internet import reactor
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Factory, Protocol
 
 from tests.cli.support import CommandCase, LocalDaemon
+from tests.support.real import sleep
 
 
 class SnapshotTests(CommandCase):
@@ -57,6 +60,21 @@ class SnapshotTests(CommandCase):
             result = await self.ctl(command, self.directory / "no" / "such")
             self.assertIn("such: No such file", self.onlyError(result))
         self.assertIn("Is a directory", self.onlyError(await self.ctl("backup", self.directory)))
+
+    async def test_restoreOutwaitsASlowDaemonButNotAFrozenOne(self):
+        await self.ctl("backup", self.file)
+        slow = LocalDaemon(self)
+        stored = Deferred()
+        storage = slow.storage
+        storage.write = lambda batch, write=storage.write: (
+            write(batch) if stored.called else stored.addCallback(lambda _: write(batch))
+        )
+        with socket.create_server(("127.0.0.1", 0)) as frozen:
+            urls = ("--url", f"http://127.0.0.1:{frozen.getsockname()[1]}", "--url", slow.url)
+            restoring = self.ctl("restore", self.file, "--timeout", "1", *urls)
+            await sleep(2.5)
+            stored.callback(None)
+            self.assertEqual((await restoring).output, "restored 3,000 members\n")
 
     async def test_progressOnATerminal(self):
         ours, theirs = pty.openpty()

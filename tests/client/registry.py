@@ -40,14 +40,14 @@ def _fatal(reason):
 
 class InProcessDaemon:
     def __init__(self, timer, token=None, **policy):
-        self._timer, self._policy, self._storage = timer, Policy(**policy), MemoryStorage()
+        self._timer, self._policy, self.storage = timer, Policy(**policy), MemoryStorage()
         self._access = Access(Tokens([token] if token else ()), anonymous=True)
         self.boot()
 
     def boot(self):
         """Start, or start again from what was stored."""
         supervisor = Supervisor(self._timer, _fatal, timeSlice=0)
-        self.front = LoneRegistry(self._timer, supervisor, self._policy, self._storage)
+        self.front = LoneRegistry(self._timer, supervisor, self._policy, self.storage)
         self.front.start()
         self.view = self.front.view
         self.factories = Ports(self.front, self._timer, supervisor, self._access)
@@ -83,6 +83,9 @@ class InProcessDaemon:
 
     def resume(self, id):
         self.front.submit(requests.EndMaintenance("web", id))
+
+    def replaceToken(self, token):
+        self._access.replace(Tokens([token]))
 
     def fallBehind(self, behind=True):
         self.view.setStatus(ready=True, outOfDate=behind)

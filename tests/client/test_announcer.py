@@ -1,14 +1,16 @@
 import json
 from collections import Counter
+from itertools import pairwise
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Factory
 from twisted.protocols.basic import LineOnlyReceiver
 
 from heartbeat_tw._wire.values import BadInput
-from heartbeat_tw.client import Announcer, NotRunning, Refused
+from heartbeat_tw.client import Announcer, Directory, NotRunning, Refused
 from tests.client.network import Daemon, Server
 from tests.client.support import SimulatedCase
+from tests.support.real import scratch
 
 
 class AnnouncerCase(SimulatedCase):
@@ -240,6 +242,20 @@ class RefusalTests(AnnouncerCase):
         self.assertTrue(announcer.registered)
         self.assertEqual(daemon.states(), {"w": "up"})
 
+    def test_tokenFileIsReadAgainAfterARotation(self):
+        daemon, file = Daemon(self.network, token="first"), scratch(self) / "token"
+        file.write_bytes(b"\xef\xbb\xbffirst\r\n")
+        announcer = self.announce(daemon, token=file)
+        web = self.start(Directory, daemon.url, "web", token=file)
+        self.network.run()
+        file.write_text("# since May\nsecond\nfirst\n")
+        for disturb in lambda: daemon.replaceToken("second"), file.unlink:
+            disturb()
+            daemon.hangUp()
+            self.network.run(5.1)
+            self.assertEqual((announcer.registered, web.outOfDate), (True, False))
+        self.assertRaisesRegex(ValueError, "No such file", self.announce, daemon, token=file)
+
     def test_notADaemon(self):
         server = Server(self.network)
         announcer = self.announce(server)
@@ -267,17 +283,36 @@ class RefusalTests(AnnouncerCase):
         announcer = self.announce(self.a, self.b)
         self.assertEqual((announcer.daemon, self.b.states()), (self.b.endpoint, {"w": "up"}))
 
-    def test_fullDaemonsKeepTheMembersThatFit(self):
-        a, b = (Daemon(self.network, maxMembers=2) for _ in range(2))
-        b.beat("other")
-        announcer = self.start(Announcer, [a.endpoint, b.endpoint], "web", "w")
+    def test_staysWithADaemonThatTakesSome(self):
+        full = Daemon(self.network, maxMembers=2)
+        full.beat("other")
+        announcer = self.start(Announcer, [full.endpoint, self.b.endpoint], "web", "w")
         announcer.add("web", "second")
-        announcer.add("web", "third")
         self.network.run(100)
-        self.assertEqual(b.history("w"), ["up"])
-        b.leave("other")
-        announcer.remove("web", "second")
+        self.assertEqual((full.history("w"), self.b.attempts), (["up"], []))
+        full.leave("other")
         self.network.until(lambda: announcer.registered, 5.1)
+
+    def test_pingsGoOnWhileRepliesTrickleIn(self):
+        heard = []
+
+        class Slow(LineOnlyReceiver):
+            delimiter = b"\n"
+
+            def lineReceived(protocol, line):
+                heard.append((line, self.network.seconds(), protocol))
+
+        self.a.ports[8740] = Factory.forProtocol(Slow)
+        announcer = self.announce(self.a, ttl=3)
+        for number in range(500):
+            announcer.add("web", f"m{number}", meta={"big": "x" * 1000})
+        for answered in range(60):
+            line, _, protocol = heard[answered]
+            protocol.sendLine(b"pong" if line == b"ping" else b"ok")
+            self.network.run(0.3)
+        pings = [time for line, time, _ in heard if line == b"ping"] + [self.network.seconds()]
+        self.assertLess(max(later - earlier for earlier, later in pairwise(pings)), 1.2)
+        self.assertLess(len(self.a.received), 110_000)
 
     def test_aChangeThatMustWaitDoesNotCostTheConnection(self):
         announcer = self.announce(self.a, self.a.twin())
