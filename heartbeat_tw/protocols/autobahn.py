@@ -37,9 +37,12 @@ class _AutobahnDriver(Driver):
         return None
 
     def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
-        # After sendClose, sendMessage would raise before onClose has said that the peer is gone.
         if protocol.state == _OPEN and protocol.send_state != _INSIDE_FRAME:
             code, text = closeStatus(reason)
+            if reason is None:  # the peer is there to finish the closing handshake
+                protocol.sendClose(code)
+                return
+            # After sendClose, sendMessage would raise before onClose has reported the drop.
             protocol.sendFrame(_CLOSE_OPCODE, code.to_bytes(2, "big") + text.encode())
         monitorOf(protocol).patch(protocol, "sendData", lambda *args, **kwargs: None)
         protocol.wasNotCleanReason = "I closed the connection"
@@ -60,7 +63,6 @@ class AutobahnHeartbeat(HeartbeatProtocol, WebSocketAdapterProtocol, driver=_Aut
     """
 
     autoPingInterval = 0
-    is_server: bool
 
     if TYPE_CHECKING:  # the rest of autobahn's state comes with the other base
 
@@ -76,7 +78,7 @@ class AutobahnHeartbeat(HeartbeatProtocol, WebSocketAdapterProtocol, driver=_Aut
 
     def dataReceived(self, data: bytes) -> None:
         if (
-            isEmptyPong(data, self.is_server)
+            isEmptyPong(data, self.is_server is True)
             and self._carriesPlainFrames()
             and self.current_frame is None
             and not self.data

@@ -73,6 +73,8 @@ class Pair:
     def flush(self):
         while (answer := self.deliver()) and not self.connection.closed:
             self.connection.receive(answer)
+        if self._far.disconnecting:
+            self.connection.disconnect()
 
     def run(self, seconds):
         """Let time pass, with the peer answering at the end of each second."""
@@ -110,6 +112,7 @@ def autobahnFactory(protocol, url="ws://127.0.0.1", **options):
     factory.protocol = protocol
     # These timers are autobahn's own, on the real reactor.
     factory.setProtocolOptions(openHandshakeTimeout=0, closeHandshakeTimeout=0, **options)
+    factory.serverConnectionDropTimeout = 0
     return factory
 
 

@@ -64,7 +64,6 @@ class ServerTests(SynchronousTestCase):
 
     def test_onCloseAfterACleanClose(self):
         self.connect()
-        self.theirs.serverConnectionDropTimeout = self.ours.serverConnectionDropTimeout = 0
         self.theirs.sendClose(4000, "bye")
         self.pair.flush()
         self.connection.disconnect()

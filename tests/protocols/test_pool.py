@@ -53,7 +53,7 @@ class InPool:
             self.pair.run(1)
         self.assertFalse(self.pair.connection.closed)
         self.assertIsNotNone(self.server.roundTripTime)
-        self.pair.connection.advance(1.1)
+        self.pair.run(2)
         self.assertTrue(self.pair.connection.closed)
         self.assertFalse(self.pair.connection.reason.check(HeartbeatTimeout))
 
@@ -100,10 +100,10 @@ class AutobahnTests(InPool, SynchronousTestCase):
     def use(self, end):
         end.sendMessage(b"hello")
 
-    def test_closeFrame(self):
+    def test_closesCleanly(self):
         self.acquire()
         self.pair.run(UNUSED + 1)
-        self.assertEqual(self.server.remoteCloseCode, 1000)
+        self.assertEqual((self.client.wasClean, self.server.remoteCloseCode), (True, 1000))
 
 
 class AMPTests(InPool, SynchronousTestCase):

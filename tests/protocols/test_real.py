@@ -13,14 +13,17 @@ from autobahn.twisted.websocket import WebSocketClientProtocol, WebSocketServerP
 from twisted.conch.ssh.channel import SSHChannel
 from twisted.conch.ssh.transport import SSHServerTransport
 from twisted.internet import endpoints, reactor, ssl
+from twisted.internet.error import ConnectionDone
 from twisted.internet.protocol import Factory
 from twisted.logger import LogLevel
+from twisted.protocols.amp import StartTLS
 from twisted.trial.unittest import TestCase
 from twisted.web.client import BrowserLikePolicyForHTTPS
 from twisted.web.server import Site
 from twisted.web.websocket import WebSocketClientEndpoint, WebSocketResource
 
 from heartbeat_tw import Deadline, HeartbeatTimeout
+from heartbeat_tw.client import PeerPool
 from heartbeat_tw.protocols.amp import AMPHeartbeat
 from heartbeat_tw.protocols.autobahn import AutobahnHeartbeat
 from heartbeat_tw.protocols.pb import BrokerHeartbeat
@@ -190,6 +193,50 @@ class RealPeerTests(TestCase):
         await self.dial(ampPort, amp)
         await self.dial(pbPort, pbFactory(broker, server=False))
         self.assertEqual(await self.stayUntilFrozen(4, peer), "")
+
+    async def test_pingsAroundStartTLS(self):
+        """No ping or answer may cross the TLS handshake, whichever end sends it."""
+        key = ssl.PrivateCertificate.loadPEM(self.pem.read_bytes())
+
+        class Secured(AMPHeartbeat):
+            @StartTLS.responder
+            def startTLS(self):
+                self.pingNow()
+                return {"tls_localCertificate": key}
+
+        factory = Factory.forProtocol(self.watched(Secured))
+        client = await self.dial(self.listen(factory), factory)
+        self.addCleanup(client.transport.loseConnection)
+        client.pingNow()
+        secured = client.callRemote(StartTLS, tls_verifyAuthorities=[self.trust])
+        client.pingNow()
+        await secured
+        for _ in range(3):
+            for end in self.ends:
+                end.roundTripTime = None
+                end.pingNow()
+            await self.answered(2)
+        self.assertEqual(client.peerCertificate, self.trust)
+
+    async def test_poolClosesWhatCarriesOnlyHeartbeats(self):
+        """Both ends ping, on each of the stream protocols."""
+        amp, broker = Factory.forProtocol(self.watched(AMPHeartbeat)), self.watched(BrokerHeartbeat)
+        webSocket = autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketClientProtocol))
+        server = autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketServerProtocol))
+        sshd = conch.serverFactory(self.watched(SSHHeartbeat, SSHServerTransport))
+        for serving, dialling in [
+            (amp, amp),
+            (pbFactory(broker, server=True), pbFactory(broker, server=False)),
+            (server, webSocket),
+            (sshd, Factory.forProtocol(self.watched(SSHHeartbeat, conch.Client))),
+        ]:
+            pool = PeerPool([f"tcp:127.0.0.1:{self.listen(serving)}"], dialling, idleTimeout=1.5)
+            pool.startService()
+            self.addCleanup(pool.stopService)
+            await pool.acquire()
+        await eventually(lambda: all(end.lostAt for end in self.ends))
+        self.assertEqual([type(end.lostBecause) for end in self.ends], [ConnectionDone] * 8)
+        self.assertEqual([end for end in self.ends if end.roundTripTime is None], [])
 
     async def test_openSSH(self):
         """Both of OpenSSH's ends ping us too, and would hang up if we did not answer."""
