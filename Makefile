@@ -25,6 +25,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/mypy twisted/plugins/*.py
 	$(BIN)/lint-imports
+	rm -rf build/manual
+	$(BIN)/python -m tests.support.manual build/manual
+	$(BIN)/pyright --pythonpath $(BIN)/python build/manual
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -8,13 +8,8 @@ import sys
 from twisted.trial.unittest import TestCase
 
 from heartbeat_tw._daemon.options import Options
+from tests.support.manual import PAGES, blocks, script
 from tests.support.real import ROOT, Child, scratch
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def anchors(page):
@@ -29,8 +24,8 @@ class DocsTests(TestCase):
         for page in PAGES:
             for block in blocks(page, "py"):
                 compile(block, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-            if script := "\n".join(blocks(page, "python")):
-                child = Child(self, sys.executable, "-c", script, cwd=scratch(self))
+            if program := script(page):
+                child = Child(self, sys.executable, "-c", program, cwd=scratch(self))
                 self.assertEqual(await child.exits(), 0, f"{page.name}:\n{child.output}")
                 self.assertNotIn("Traceback", child.output, page.name)
                 ran += 1
@@ -51,6 +46,6 @@ class DocsTests(TestCase):
         names = [
             f"--{flag.rstrip('=')}" for flag in Options().longOpt if flag not in ("help", "version")
         ]
-        for module in ("", ".client", ".interfaces", ".testing"):
+        for module in ("", ".client", ".interfaces", ".prometheus", ".testing"):
             names += importlib.import_module(f"heartbeat_tw{module}").__all__
         self.assertEqual([name for name in names if not re.search(rf"{name}\b", text)], [])
