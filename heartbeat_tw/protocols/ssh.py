@@ -17,7 +17,6 @@ from twisted.conch.ssh.transport import (
     MSG_DISCONNECT,
     SSHTransportBase,
 )
-from twisted.internet.interfaces import IDelayedCall
 
 from heartbeat_tw._connection import Driver, HeartbeatProtocol, Monitor, checkSeconds
 
@@ -49,31 +48,30 @@ class _Session:
     def __init__(self, protocol: Any, monitor: Monitor) -> None:
         self._protocol = protocol
         self._monitor = monitor
-        self._login: IDelayedCall | None = None
+        self._login: Any = None  # the call that ends the time for logging in
         self._connection: Any = None
 
-    def setService(self, original: Callable[[object], None], service: object) -> None:
+    def _beginLogin(self) -> None:
         protocol = self._protocol
+        protocol.pauseHeartbeat()
+        self._login = self._monitor.timer.callLater(protocol.loginTimeout, protocol.resumeHeartbeat)
+        protocol.whenDead().addCallback(self._endLogin)
+
+    def setService(self, original: Callable[[object], None], service: object) -> None:
+        original(service)
         if isinstance(service, SSHConnection):
             self._connection = service
             self._endLogin()
-            original(service)
             self._monitor.handshakeDone()
-            return
-        if protocol.service is None:  # only the first: asking again must not gain a peer time
-            protocol.pauseHeartbeat()
-            self._login = self._monitor.timer.callLater(protocol.loginTimeout, self._endLogin)
-            protocol.whenDead().addCallback(self._endLogin)
-        original(service)
 
     def _endLogin(self, verdict: object = None) -> None:
-        login, self._login = self._login, None
-        if login is not None:
-            if login.active():
-                login.cancel()
+        if self._login is not None and self._login.active():
+            self._login.cancel()
             self._protocol.resumeHeartbeat()
 
     def dispatchMessage(self, original: Callable[..., None], number: int, payload: bytes) -> None:
+        if self._login is None:
+            self._beginLogin()
         if self._connection is None or not self._takeKeepalive(number, payload):
             self._monitor.used()
             original(number, payload)
@@ -126,8 +124,8 @@ class SSHHeartbeat(HeartbeatProtocol, SSHTransportBase, driver=_SSHDriver()):
 
         factory.protocol = Server
 
-    @ivar loginTimeout: Seconds that authentication may add to the handshake. SSH allows no ping
-        until it is over, and a person may be typing.
+    @ivar loginTimeout: Seconds that the key exchange and authentication may add to the handshake.
+        SSH allows no ping until they are over, and a person may be checking a key or typing.
     """
 
     loginTimeout: float = 120

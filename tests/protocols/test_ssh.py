@@ -31,6 +31,16 @@ class LoginTests(SynchronousTestCase):
         self.connection.advance(DEADLINE + 1)
         self.assertTrue(self.connection.closed)
 
+    def test_personChecksTheHostKeySlowly(self):
+        checked = Deferred()
+        ours, theirs = sshEnds()
+        theirs.verifyHostKey = lambda key, fingerprint: checked
+        pair = Pair(self, ours, theirs)
+        pair.connection.advance(SSHHeartbeat.loginTimeout)
+        checked.callback(True)
+        pair.run(2 * DEADLINE)
+        self.assertIsNotNone(ours.roundTripTime)
+
     def test_loginThatNeverEnds(self):
         for _ in range(SSHHeartbeat.loginTimeout + DEADLINE + 1):
             if not self.connection.closed:
