@@ -152,6 +152,8 @@ class Core:
         return self._handlers[type(request)](request, session)
 
     def ping(self, session: Session, ago: float = 0) -> None:
+        if not session.mayPing:
+            return self._reviewer.dismiss(session)
         now = self._now() - ago
         if now > session.pinged:
             session.pinged = now

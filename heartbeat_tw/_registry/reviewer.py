@@ -164,14 +164,16 @@ class Reviewer:
 
     def _forget(self, member: Member) -> None:
         for session in self.remove(member, FORGOTTEN):
-            # One that never pings is beating for its other members, and has dropped this one.
             if session.pinged > -inf or not session.members:
                 self.dismiss(session)
+            else:  # It may be beating for each of its members, and have dropped this one.
+                session.mayPing = False
 
     def dismiss(self, session: Session) -> None:
         """Have its client connect and register again."""
-        self.release(session)
-        session.hangUp()
+        if session.open:
+            self.release(session)
+            session.hangUp()
 
     def release(self, session: Session) -> None:
         """It has ended through no fault of its client's, whose members get time to turn up."""

@@ -9,9 +9,9 @@ record stays with its holder for as long as that is up and keeps pace with the o
 
 from math import inf
 
-from heartbeat_tw._registry.member import Claim, Member
+from heartbeat_tw._registry.member import LONG_TTL, Claim, Member
 from heartbeat_tw._registry.session import Session
-from heartbeat_tw._wire.record import Change, Record
+from heartbeat_tw._wire.record import NO_META, Change, Record
 
 MAX_RIVALS = 8
 SETTLED = 2
@@ -53,6 +53,12 @@ def takes(member: Member, session: Session | None, record: Record, alive: bool, 
     elif not member.tied():
         member.tieTo(None)
     return True
+
+
+def presume(member: Member, now: float) -> None:
+    """Claims are not stored, so a conflict that is taken over stands until its rival can show."""
+    record = Record(None, NO_META, min(member.record.ttl, LONG_TTL), None)
+    remember(member, "", Claim(record, None, now, returns=1))
 
 
 def pinged(member: Member, session: Session) -> None:

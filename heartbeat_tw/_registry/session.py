@@ -19,7 +19,7 @@ class Session:
     """
 
     __slots__ = (
-        *("covering", "displaced", "due", "hangUp", "limit", "members"),
+        *("covering", "displaced", "due", "hangUp", "limit", "mayPing", "members"),
         *("name", "open", "pinged", "process", "stored", "timer"),
     )
 
@@ -29,6 +29,7 @@ class Session:
         self.hangUp = hangUp
         self.process = process
         self.open = True
+        self.mayPing = True  # not once a member is gone that its client may take a ping to keep up
         self.pinged = self.stored = -inf  # its last ping, and the last that was stored
         self.members: dict[Any, None] = {}
         self.displaced: dict[Any, None] = {}  # members that someone else has since taken over

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from math import inf
 
+from heartbeat_tw._registry import rivals
 from heartbeat_tw._registry.entries import CLOSED, SILENT, MemberEntry, SessionEntry
 from heartbeat_tw._registry.errors import Full
 from heartbeat_tw._registry.expiry import Expiry
@@ -51,6 +52,8 @@ class Table:
         member.handedOver = now
         if entry.reason == CLOSED:
             member.session = DISCONNECTED
+        if entry.conflict:
+            rivals.presume(member, now)
         return member
 
     def add(self, member: Member) -> None:

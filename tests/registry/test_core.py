@@ -102,6 +102,8 @@ class SessionTests(CoreCase):
         self.rig.beat("kept", busy, ttl="1h")
         self.rig.advance(130)
         self.assertEqual((self.rig.view.roster.size, self.rig.hungUp), (1, [frozen]))
+        self.front.ping(busy)
+        self.assertEqual(self.rig.hungUp, [frozen, busy])
 
     def test_theOldConnectionCannotHarmAMemberThatReconnected(self):
         old, new = self.rig.connect(), self.rig.connect()
