@@ -37,7 +37,7 @@ def measure(
     rounds, costs = max(1, pings // len(connections)), []
     for _ in range(rounds):  # to warm up
         oneRound(connections, *ping, 0)
-    for over, count in (0, rounds), (1, min(rounds, 10)):
+    for over, count in (0, rounds), (1, min(rounds, 3)):
         before = server.cpu()
         for _ in range(count):
             oneRound(connections, *ping, over)
@@ -64,7 +64,7 @@ def zookeeper(count: int, pings: int) -> list[float]:
 
 
 def run(quick: bool) -> Iterator[Table]:
-    rows, pings, peer = [], 6000 if quick else 300_000, servers.installed(JAR)
+    rows, pings, peer = [], 6000 if quick else 150_000, servers.installed(JAR)
     for count in (2000,) if quick else (2000, 15_000):
         progress(f"{count:,} connections")
         mine, theirs = ours(count, pings), zookeeper(count, pings) if peer else [None] * 2

@@ -163,13 +163,20 @@ class LineServer(PacedProtocol):
                 if not reply.done:
                     if reply is not self._awaited:
                         self._awaited = reply
-                        reply.then(self.advance)
+                        reply.then(self._committed)
                     break
                 reply = _refusal(reply.error) if reply.error else OK
             ready.append(reply)
             replies.popleft()
         if ready:
             self.send(b"".join(ready))
+
+    def _committed(self) -> None:
+        try:
+            self.advance()
+        except Exception:
+            self.abort()  # or its client would wait for ever
+            raise
 
     def pauseProducing(self) -> None:
         self._quick = False

@@ -98,6 +98,7 @@ class Watchers:
         self._log = view.log
         self._timer = timer
         self._turns = Turns(supervisor, "feeding watchers", _TURNS_IN_A_STEP)
+        self._fatal = supervisor.fatal
         self._index = _Index(view.log)
         self._idle: dict[str | None, set[_Watcher]] = {}  # by the service that they watch
         self._outOfDate = view.outOfDate
@@ -153,6 +154,13 @@ class Watchers:
                 del self._idle[watcher.service]
 
     def _viewChanged(self) -> None:
+        try:
+            self._wake()
+        except Exception:  # Watchers would go on getting keep-alives, and miss events.
+            self._fatal("indexing events failed")
+            raise
+
+    def _wake(self) -> None:
         before = self._index.end
         woken: Iterable[str | None] = ()
         if not self._index.follows():
