@@ -51,8 +51,8 @@ class Turns:
                 try:
                     work()
                 except Exception:
-                    _log.failure("serving a client failed")
                     abort()
+                    _log.failure("serving a client failed")
             yield None
 
 

@@ -1,8 +1,6 @@
 """Puts the daemon together, and starts and stops it in order."""
 
-import atexit
 import gc
-import os
 import signal
 from functools import partial
 from typing import Any
@@ -18,6 +16,7 @@ from heartbeat_tw._daemon.access import Access, readTokens
 from heartbeat_tw._daemon.alerts.delivery import Webhook
 from heartbeat_tw._daemon.alerts.interfaces import Target
 from heartbeat_tw._daemon.collector import Collector
+from heartbeat_tw._daemon.fatal import Fatal
 from heartbeat_tw._daemon.listening import CannotListen, fitFileLimit, isLocal, listen, prefixes
 from heartbeat_tw._daemon.ports import Ports
 from heartbeat_tw._daemon.transitions import TransitionLog
@@ -46,10 +45,10 @@ class Daemon(Service):
         self._options = options
         self._reactor = reactor
         self._listening: dict[str, Any] = {}
-        self._failed = False
+        self._fatal = Fatal(reactor)
         self._access = Access(options["tokens"], options["allow-anonymous"])
         self._timer = timer = HashedWheelTimer(TICK, name="registry", clock=reactor)
-        self._supervisor = supervisor = Supervisor(timer, self._fail)
+        self._supervisor = supervisor = Supervisor(timer, self._fatal.exit)
         self._disk = ThreadPool(0, 1, "state file")  # Name look-ups could fill the reactor's.
         targets = _targets(options["webhooks"], reactor)
         policy = Policy(options["ttl"], options["retention"], tuple(each.key for each in targets))
@@ -106,6 +105,7 @@ class Daemon(Service):
             self.privilegedStartService()
         super().startService()  # type: ignore[no-untyped-call]
         installWheel(self._reactor)  # for its cheaper dispatch of each read
+        self._fatal.watch()
         if self._cluster:
             kinds = prefixes(self._options["http"])
             address = self._listening["http"].getHost()
@@ -147,18 +147,7 @@ class Daemon(Service):
 
     def _stopFailed(self, failure: Failure) -> None:
         _log.failure("stopping failed", failure)
-        self._fail("it could not stop in order")
-
-    def _fail(self, reason: str) -> None:
-        """Exit with a status other than 0, even if stopping in order fails or hangs too."""
-        if not self._failed:
-            self._failed = True
-            if hasattr(signal, "alarm"):
-                signal.alarm(STOP_WITHIN)
-            atexit.register(os._exit, 1)  # twistd has no way to be given a status
-            _log.critical("the daemon is exiting: {reason}", reason=reason)
-            if self.running:
-                self._reactor.callFromThread(self._reactor.stop)
+        self._fatal.exit("it could not stop in order")
 
 
 def _targets(urls: list[str], reactor: Any) -> list[Target]:

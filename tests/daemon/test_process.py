@@ -214,6 +214,17 @@ class SurvivalTests(TestCase):
         self.assertIn("the daemon is exiting: feeding watchers failed", daemon.child.output)
         self.assertFalse((daemon.directory / "twistd.pid").exists())
 
+    async def test_aFailureInATimerOrInTheReactorsLoopDoesToo(self):
+        for sabotage in (
+            "reactor.callLater(0, bytes, 2**62)",
+            "reactor.mainLoop = lambda: bytes(2**62)",
+        ):
+            daemon = Daemon(self)
+            script = f"from twisted.internet import reactor; {sabotage}; {TWISTD[1]}"
+            daemon.runner = (sys.executable, "-c", script, "-n")
+            self.assertEqual(await daemon.spawn().exits(), 1)
+            self.assertIn("MemoryError", daemon.child.output)
+
     async def test_aDiskThatFillsUp(self):
         daemon = await Daemon(self).start()
         await daemon.beat("old")
