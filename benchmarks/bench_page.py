@@ -69,16 +69,18 @@ def prometheus(services: int, members: int) -> Table:
         if len(json.loads(get("/v1/prometheus"))) != members - services:
             raise RuntimeError("discovery does not list the members that are up")
 
-        def abandon() -> None:
+        def abandon(read: int) -> None:
             for _ in range(ABANDONED):
                 with socket.create_connection(("127.0.0.1", daemon.httpPort)) as scrape:
                     scrape.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            time.sleep(1)
+                    scrape.recv(read)
+            time.sleep(1)  # for any work that goes on
 
         rows = []
         for name, action in (
             ("a scrape", partial(get, "/metrics")),
-            (f"{ABANDONED} scrapes, abandoned, and the second after", abandon),
+            (f"{ABANDONED} scrapes, abandoned at once", partial(abandon, 0)),
+            (f"{ABANDONED} scrapes, abandoned at the first byte", partial(abandon, 1)),
             ("discovery of every member", partial(get, "/v1/prometheus")),
         ):
             action()

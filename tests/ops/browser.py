@@ -29,6 +29,7 @@ class Browser:
         self.driver = webdriver.Chrome(options, service)
         case.addCleanup(self.driver.quit)
         self.open, self.run = self.driver.get, self.driver.execute_script
+        self.driver.execute_cdp_cmd("Emulation.setLocaleOverride", {"locale": "en-US"})
         self.resize(1280, 800)
 
     def resize(self, width, height, scale=1):

@@ -140,6 +140,14 @@ class LeaderTests(DeliveryCase):
         self.wait(1)
         self.assertEqual((self.target.events(), self.hook.problem), ([("a", "down")], None))
 
+    def test_retriesEndWithTheLead(self):
+        self.target.error = NotAccepted("status 500")
+        self.die("a")
+        self.wait(1)
+        self.lead(False)
+        self.wait(60)
+        self.assertEqual(len(self.target.attempts), 1)
+
     def test_aPostThatEndsAfterTheLeadIsLostIsRepeated(self):
         self.target.pending = sending = Deferred()
         self.die("a")

@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+from twisted.internet.defer import ensureDeferred, gatherResults
 from twisted.trial.unittest import TestCase
 
 from heartbeat_tw._registry.errors import Unavailable
@@ -10,6 +11,7 @@ from heartbeat_tw._registry.requests import Leave
 from heartbeat_tw._wire.values import BadInput
 from tests.ops import recipes
 from tests.ops.fleet import Fleet
+from tests.support.daemon import Daemon, Lines
 
 
 class OverviewCase(TestCase):
@@ -112,6 +114,19 @@ class ScaleTests(OverviewCase):
         found = [id for page in range(1, 12) for id in self.ids("zone=a", page=str(page))]
         self.assertEqual(found, dead + [id for _, id in sorted(alive)])
 
+    def test_thoseThatDiedTogetherAreInOrderOfName(self):
+        ids = [f"{n:04}" for n in range(2000)]
+        self.fleet.down("web", *reversed(ids))
+        self.assertEqual(self.ids(page="2"), ids[50:100])
+
+    def test_aConflictIsCountedOnce(self):
+        self.fleet.up("web", "calm")
+        for address in "ababab":
+            self.fleet.up("web", "twice", address=f"{address}:80")
+        view = self.overview(q="web")
+        self.assertEqual((view["counts"]["conflict"], view["counts"]["up"]), (1, 1))
+        self.assertEqual((view["matched"], self.ids("conflict")), (2, ["twice"]))
+
     def test_everyHurtServiceIsListedBeforeAnyOther(self):
         for n in range(100):
             self.fleet.up(f"a{n}", "x")
@@ -141,3 +156,18 @@ class ScaleTests(OverviewCase):
             fleet.up(f"new{steps}", "m")
         self.assertGreater(steps, 5)
         self.assertEqual(len(json.loads(answer)["members"]), 50)
+
+
+class QueueTests(TestCase):
+    async def test_searchesThatFailOrAreAbandonedLeaveRoomForOthers(self):
+        daemon = await Daemon(self, "--state", ":memory:").start()
+        await (await daemon.lines()).askAll([f"beat web m{n}" for n in range(10_000)])
+        clients = [await Lines.to(self, daemon.httpPort) for _ in range(20)]
+        for client in clients:
+            client.transport.write(b"GET /v1/overview?q=m HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            client.transport.loseConnection()
+        for _ in range(5):
+            self.assertEqual((await daemon.request("GET", "/v1/overview?page=0"))[0], 400)
+        asking = [ensureDeferred(daemon.ok("GET", "/v1/overview?q=m")) for _ in range(10)]
+        self.assertEqual({view["matched"] for view in await gatherResults(asking)}, {10_000})
+        self.assertNotIn("Traceback", daemon.child.output)

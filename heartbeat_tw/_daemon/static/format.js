@@ -1,6 +1,10 @@
 // Numbers, times and metadata as they are shown. Times are in epoch seconds.
 
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+// Made once, since a member's view may format thousands of times at each update.
+const DAY = new Intl.DateTimeFormat([], { month: "short", day: "numeric" });
+const DAY_AND_YEAR = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+const TIME = new Intl.DateTimeFormat([], { timeStyle: "medium", hourCycle: "h23" });
 
 export const count = (number) => number.toLocaleString("en");
 
@@ -27,9 +31,8 @@ export function span(seconds) {
 
 export function dateTime(seconds) {
   const date = new Date(seconds * 1000);
-  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  const day = date.toLocaleDateString([], { year, month: "short", day: "numeric" });
-  return `${day} ${date.toLocaleTimeString([], { hourCycle: "h23" })}`;
+  const day = date.getFullYear() === new Date().getFullYear() ? DAY : DAY_AND_YEAR;
+  return `${day.format(date)} ${TIME.format(date)}`;
 }
 
 /** A metadata entry, written as the filter takes it. */
