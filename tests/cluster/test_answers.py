@@ -8,6 +8,7 @@ from twisted.internet.defer import gatherResults
 from heartbeat_tw._registry.errors import Full, Unavailable
 from heartbeat_tw._registry.interfaces import Policy
 from heartbeat_tw._registry.requests import Beat, Leave
+from heartbeat_tw._registry.session import Session
 from heartbeat_tw._wire.values import BadInput
 from tests.cluster.simulated import ZOOKEEPER, SimulatedCase
 from tests.simulation import world
@@ -78,6 +79,15 @@ class HealthyTests(SimulatedCase):
         self.ask(self.c, Leave("web", "m"))
         self.wait(2)
         self.assertEqual(self.a.history("m"), ["up", "left", "up"])
+
+    def test_longPipelineKeepsNobodyWaiting(self):
+        for busy in self.a, self.b:
+            session = Session()
+            beats = (Beat("web", f"{busy}-{n}", change()) for n in range(5000))
+            commits = [busy.front.submit(beat, session) for beat in beats]
+            self.beat(busy, f"beside {busy}")
+            self.assertFalse(commits[-1].done)
+            self.world.result(commits[-1].wait())
 
     def test_refusalsKeepTheirKind(self):
         self.beat(self.b, "m", ttl=5)

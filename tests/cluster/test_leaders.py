@@ -1,5 +1,7 @@
 """Elections, clocks, and the journal through them."""
 
+from twisted.internet.defer import gatherResults
+
 from heartbeat_tw._cluster import leader
 from heartbeat_tw._cluster.journal import ZooKeeperJournal
 from heartbeat_tw._cluster.tree import JOURNAL, SNAPSHOTS
@@ -49,6 +51,14 @@ class FailoverTests(SimulatedCase):
     def test_leaderLosesOnlyZooKeeper(self):
         self.assertLess(self.failover(lambda: self.cut(self.a, ZOOKEEPER)), self.session * 0.6)
         self.beat(self.a, "relayed")
+
+    def test_deposedLeaderAcknowledgesNothing(self):
+        self.beat(self.a, "m", ttl=50, v="old")
+        self.cut(self.a, self.b, self.c, ZOOKEEPER)
+        self.world.until(lambda: self.b.front.leading or self.c.front.leading, 10)
+        self.world.until(lambda: self.accepts(self.b, "m", v="new"), 1)
+        self.assertTrue(self.a.front.leading)
+        self.assertFalse(self.accepts(self.a, "m", v="old"))
 
     def test_cleanStopRefusesNothing(self):
         answers = []
@@ -193,6 +203,17 @@ class JournalTests(SimulatedCase):
         self.world.until(lambda: self.accepts(self.b, "after", ttl="1h"), 10, 0.2)
         self.restart(self.c)
         self.assertStates(early="up", late=None, after="up")
+
+    def test_batchTooLargeForOneZnode(self):
+        def wide(count):
+            return "".join(chr(self.world.random.randrange(0x10000, 0xF0000)) for _ in range(count))
+
+        beats = [Beat("web", f"m{n}", change(v=wide(1000))) for n in range(600)]
+        commits = [self.a.front.submit(beat) for beat in beats]
+        self.world.result(gatherResults([commit.wait() for commit in commits]))
+        self.restart(self.c)
+        self.assertSame(self.c, self.a)
+        self.assertEqual(self.c.view.roster.size, 600)
 
     def test_sizeLimit(self):
         self.patch(leader, "MAX_SIZE", 20_000)

@@ -1,6 +1,7 @@
 """Real daemons on real ZooKeeper servers. The simulation has the rest of the faults."""
 
 import json
+import random
 import re
 import sys
 
@@ -115,10 +116,9 @@ class UpgradeTests(ClusterCase):
         self.assertEqual(described(members), LISTED)
         self.assertEqual(json.loads(kazoo.get(f"{root}/shards")[0]), {"format": 2})
 
-        # The largest batches, of the widest characters, are within ZooKeeper's limit.
-        lines = await daemon.lines()
-        text = "".join(chr(0x10000 + n * 7919 % 0xF000) for n in range(400_000))
-        beats = [f"beat big m{n} v={text[n * 1000 : n * 1000 + 1000]}" for n in range(400)]
+        lines = await daemon.lines()  # A batch of these is more than ZooKeeper takes at once.
+        wide = [chr(point) for point in range(0x20000, 0x2A000)]
+        beats = [f"beat big m{n} v={''.join(random.choices(wide, k=1000))}" for n in range(1200)]
         self.assertEqual(set(await lines.askAll(beats)), {"ok"})
 
 

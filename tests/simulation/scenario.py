@@ -304,7 +304,9 @@ class Scenario:
             if daemon.process.running and daemon.process.ports:
                 name = getattr(fault, "__name__", None) or f"cut from {fault.args[0]}"
                 self.note("FAULT", name, daemon, "(leader)" * daemon.front.leading)
-                await fault(daemon, self.pause(0, random.choice([0.5, 3, world.session * 1.5])))
+                # Too short for a takeover; long enough; and past the end of a session and a lease.
+                share = random.choice([(0, 0.1), (0.1, 0.45), (0.45, 0.7), (0.45, 0.7), (1, 2.5)])
+                await fault(daemon, self.pause(*(world.session * each for each in share)))
                 self.note("MENDED", name, daemon)
 
     async def kill(self, daemon, meanwhile):
@@ -419,7 +421,7 @@ class Scenario:
     def justified(self, death):
         """Whether the oracle gave this verdict too, or the process had ended."""
         member = death.member
-        if member.service == "web" and not self.calm:
+        if member.service == "web":
             return self.endings.get(member.record.address, inf) <= death.time
         return any(
             outage.began < death.time + SLACK and (outage.ended or inf) > self.sent(death)
@@ -463,7 +465,7 @@ def run(seed, length=10):
     try:
         with (
             compacting,
-            simulated(seed, size=3 + (seed % 10 == 9), session=[4, 10][seed % 4 == 0]) as world,
+            simulated(seed, size=3 + (seed % 11 == 10), session=[4, 10][seed % 2]) as world,
         ):
             scenario = Scenario(world, length)
             scenario.run()
