@@ -77,7 +77,7 @@ class LeaderLink:
 
     @property
     def behind(self) -> bool:
-        return not self._replica.loaded or self._replica.number < self.number
+        return not self._replica.whole or self._replica.number < self.number
 
     def send(self, job: Job) -> None:
         ticket = next(self._tickets)

@@ -44,6 +44,11 @@ class Replica:
         self._early: dict[int, bytes] = {}
         self._reading = DeferredLock()
 
+    @property
+    def whole(self) -> bool:
+        """Whether it has read on from the snapshot to what was then the journal's end."""
+        return self.loadedAt > -inf
+
     def follow(self, cluster: str) -> None:
         if cluster != self.cluster:
             self.cluster = cluster
@@ -51,7 +56,7 @@ class Replica:
             self._unload()
 
     def _unload(self) -> None:
-        self.loaded = False
+        self.loaded, self.loadedAt = False, -inf
         self.number = self.weight = self._recentSize = 0
         self.recent.clear()
 
@@ -85,8 +90,8 @@ class Replica:
                     break
                 if await self._load(read, head, cluster):
                     await self._readBatches(read, cluster)
-                    self.loadedAt = self._timer.monotonic()
-        if self.loaded:
+        if self.loaded and cluster == self.cluster and not self.whole:
+            self.loadedAt = self._timer.monotonic()
             self.view.setStatus(ready=True, outOfDate=self.view.outOfDate)
 
     async def _load(self, read: Read, head: Head, cluster: str | None) -> bool:

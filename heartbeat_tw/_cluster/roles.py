@@ -316,7 +316,7 @@ class Roles:
         """What a daemon does that is not the leader: catch up, link, or take over."""
         membership, link, search = self._membership, self.link, self._search
         connection = membership.connection if membership.answering else None
-        if link.behind if link else connection and not self._replica.loaded:
+        if link.behind if link else connection and not self._replica.whole:
             self._once("catch up", self._catchUp, connection, link)
         absent = leader.peer in (None, self.me)
         if not link and not absent and now >= search.dialAt:

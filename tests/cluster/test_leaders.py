@@ -171,6 +171,16 @@ class JournalTests(SimulatedCase):
         self.wait(5)
         self.assertSame(self.c, self.a)
 
+    def test_connectionEndsAtEachMomentOfStart(self):
+        self.fill(30)
+        for moment in range(20):
+            self.c.process.kill()
+            self.c.start()
+            self.wait(0.006 + moment * 0.002)
+            self.zookeeper.clients[-1].disconnect()
+            self.world.until(lambda: self.c.front.ready, 3)
+            self.assertSame(self.c, self.a)
+
     def test_answerToWriteIsLost(self):
         def cutOff(operations, client):
             self.zookeeper.observers.clear()

@@ -13,6 +13,7 @@ from twisted.logger import globalLogPublisher
 
 from heartbeat_tw._cluster.registry import ClusterRegistry
 from heartbeat_tw._cluster.settings import Settings
+from heartbeat_tw._connection import monitor
 from heartbeat_tw._daemon.access import Access, Tokens
 from heartbeat_tw._daemon.alerts.delivery import Webhook
 from heartbeat_tw._daemon.alerts.interfaces import NotAccepted
@@ -212,6 +213,7 @@ def simulated(seed=0, size=3, session=10):
         stack.callback(random.setstate, random.getstate())
         random.seed(seed)
         stack.enter_context(patch.object(secrets, "token_hex", lambda n: names.randbytes(n).hex()))
+        stack.enter_context(patch.object(monitor, "_turn", seed, create=True))  # spreads pings
         globalLogPublisher.addObserver(observe)
         stack.callback(globalLogPublisher.removeObserver, observe)
         try:
