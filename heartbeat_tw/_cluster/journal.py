@@ -30,6 +30,8 @@ from heartbeat_tw._cluster.tree import (
 )
 from heartbeat_tw._registry.entries import Batch
 
+MAX_SIZE = 500_000_000  # characters in a snapshot, past which there are no new members
+
 _DELETES = 200  # in one transaction
 
 
@@ -52,7 +54,7 @@ class ZooKeeperJournal:
         replica: Replica,
         stored: Callable[[int, bytes], object],
     ) -> None:
-        self.head: Head | None = None
+        self._head: Head | None = None
         self._leader = leader
         self._membership = membership
         self._replica = replica
@@ -73,7 +75,7 @@ class ZooKeeperJournal:
 
     def advance(self) -> None:
         """Start whatever is due. Call it when there is a new connection."""
-        connection, head = self._membership.connection, self.head
+        connection, head = self._membership.connection, self._head
         if connection is None or self._closed:
             return
         if self._batch and connection is not self._writingOn:
@@ -83,9 +85,17 @@ class ZooKeeperJournal:
             self._compactingOn = connection
             self._membership.run(connection, self._compact(connection))
 
+    @property
+    def full(self) -> bool:
+        return self._head is not None and self._head.size > MAX_SIZE
+
     def _outweighs(self, head: Head) -> bool:
-        """A snapshot then costs no more than the batches did, so each change is written twice."""
-        return self._replica.weight - head.weight > max(head.size, self.compactAfter)
+        """
+        A snapshot then costs no more than the batches did, so each change is written twice. Near
+        the limit they come more often, as they are what measures the registry.
+        """
+        enough = min(head.size, max(MAX_SIZE - head.size, head.size // 4))
+        return self._replica.weight - head.weight > max(enough, self.compactAfter)
 
     async def _write(
         self, connection: Connection, pieces: list[Packed], written: Deferred[None]
@@ -146,7 +156,7 @@ class ZooKeeperJournal:
             return head
 
         try:
-            head = self.head = await sweep(Head.decode(node.data))
+            head = self._head = await sweep(Head.decode(node.data))
             if self._outweighs(head):
                 replica, view = self._replica, self._replica.view
                 head = Head(
@@ -156,9 +166,9 @@ class ZooKeeperJournal:
                     weight=replica.weight,
                     oldest=head.oldest,
                 )
-                self.head = await sweep(
+                self._head = await sweep(
                     await step(await writeParts(transact, head, view.entries()))
                 )
         except Conflict:
-            self.head = None  # It is read again, if we still lead.
+            self._head = None  # It is read again, if we still lead.
         self._compactingOn = None

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from heartbeat_tw._cluster.coordinator import Connection, Node
-from heartbeat_tw._cluster.journal import ZooKeeperJournal
+from heartbeat_tw._cluster.journal import MAX_SIZE, ZooKeeperJournal
 from heartbeat_tw._cluster.link import Link, Message
 from heartbeat_tw._cluster.membership import Membership
 from heartbeat_tw._cluster.relay import WINDOW, Client, Job, Relay, finish
@@ -30,8 +30,6 @@ from heartbeat_tw._registry.session import Session
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.values import BadInput
-
-MAX_SIZE = 500_000_000  # characters in a snapshot, past which ZooKeeper gets no new members
 
 NO_ZOOKEEPER = "ZooKeeper is not answering"
 HELD_UP = "the request was held up on its way, and may be out of date"
@@ -347,11 +345,8 @@ class Term:
         doubt = self.timer.monotonic() - self.vouchedAt
         if doubt > self._timing.doubt and not isinstance(request, Hold):
             raise Unavailable(f"{NO_ZOOKEEPER}, and another daemon may have become the leader")
-        head, roster = self.journal.head, self._replica.view.roster
-        full = (
-            head and head.size > MAX_SIZE and isinstance(request, Beat | Start | Fail | SetSchedule)
-        )
-        if full and roster.get(*request[:2]) is None:
+        registers = self.journal.full and isinstance(request, Beat | Start | Fail | SetSchedule)
+        if registers and self._replica.view.roster.get(*request[:2]) is None:
             raise Full(f"the cluster is at its limit of {MAX_SIZE // 10**6} MB")
 
     def read(self, path: str, answer: Callable[[bytes | None, bool], object]) -> None:

@@ -158,8 +158,8 @@ class Membership:
             except Conflict:
                 with suppress(Conflict):
                     await connection.transact([Replace(path, data)])
-            node = required(path, await connection.get(path))
-            if timer.monotonic() - self._listedAt < MAX_SKEW / 3:  # A delay would pass for skew.
+            node = await connection.get(path)  # It may have gone with an earlier session.
+            if node and timer.monotonic() - self._listedAt < MAX_SKEW / 3:  # Delay looks like skew.
                 self._skews[self.me.name] = json.loads(node.data)["time"] - node.modified
                 self._offset = offset
                 return

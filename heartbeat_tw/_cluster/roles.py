@@ -161,7 +161,7 @@ class Roles:
 
         led = bool(self.term or self.link)
         link.send(Greeting(self.me.name, self.leader, led, self._membership.answering).encode())
-        link.received, link.lost = follow, lambda reason: self._greeted.pop(link)
+        link.received, link.lost = follow, lambda reason: self._greeted.pop(link, None)
         self._greeted[link] = self._timer.monotonic()
 
     def _wake(self) -> None:

@@ -2,7 +2,7 @@
 
 from twisted.internet.defer import gatherResults
 
-from heartbeat_tw._cluster import leader
+from heartbeat_tw._cluster import journal
 from heartbeat_tw._cluster.journal import ZooKeeperJournal
 from heartbeat_tw._cluster.tree import JOURNAL, SNAPSHOTS
 from heartbeat_tw._registry.errors import Full, Unavailable
@@ -226,6 +226,6 @@ class JournalTests(SimulatedCase):
         self.assertEqual(self.c.view.roster.size, 600)
 
     def test_sizeLimit(self):
-        self.patch(leader, "MAX_SIZE", 20_000)
+        self.patch(journal, "MAX_SIZE", 20_000)
         self.assertRaisesRegex(Full, "the cluster is at its limit", self.fill, 100, self.b)
         self.beat(self.b, "m1", v="changed")
