@@ -70,7 +70,6 @@ class _Framing:
         elif looksLikePong:
             # If the last byte alone completes a pong, the next byte will start a frame.
             self._deliver(data[:-1])
-            self._betweenFrames = False
             self._deliver(data[-1:])
         else:
             self._deliver(data)

@@ -3,12 +3,14 @@
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ClientFactory
 from twisted.protocols import amp
-from twisted.protocols.wire import Discard
+from twisted.protocols.wire import Discard, Echo
 from twisted.trial.unittest import SynchronousTestCase
 
 from heartbeat_tw import HeartbeatTimeout
 from heartbeat_tw.protocols.amp import AMPHeartbeat
 from tests.protocols.support import DEADLINE, Pair, timed
+
+ANSWER = amp.AmpBox({amp.ANSWER: b"ping"}).serialize()
 
 
 class Slow(amp.Command):
@@ -46,16 +48,17 @@ class AMPTests(SynchronousTestCase):
         pair.connection.advance(DEADLINE + 1)
         self.failureResultOf(call, HeartbeatTimeout)
 
-    def test_bytesOfAnAnswerInsideAValue(self):
-        values = []
-        ours = timed(AMPHeartbeat, amp_SAY=lambda self, box: values.append(box[b"value"]) or {})
+    def test_bytesOfAnAnswerInsideABox(self):
+        """As a key, as a value, and as a value with the pair that follows it."""
+        boxes = []
+        ours = timed(AMPHeartbeat, ampBoxReceived=lambda self, box: boxes.append(box))
         pair = Pair(self, ours(), amp.AMP())
         pair.ours.pingNow()
-        answer = pair.deliver()
-        pair.theirs.sendBox(amp.AmpBox({amp.COMMAND: b"say", b"value": answer}))
-        for piece in pair.deliver().partition(answer):
-            pair.connection.receive(piece)
-        self.assertEqual(values, [answer])
+        sent = [{ANSWER: b"value"}, {b"key": ANSWER}, {b"key": b"_answer", b"ping": b""}]
+        for box in sent:
+            for piece in amp.AmpBox(box).serialize().partition(ANSWER):
+                pair.connection.receive(piece)
+        self.assertEqual(boxes, sent)
         self.assertIsNone(pair.ours.roundTripTime)
 
     def test_eitherOrderOfBases(self):
@@ -68,8 +71,7 @@ class AMPTests(SynchronousTestCase):
         theirs = timed(AMPHeartbeat, pingInterval=None)()
         pair = Pair(self, timed(AMPHeartbeat)(), theirs)
         pair.ours.pingNow()
-        [answer] = amp.parseString(pair.deliver())
-        self.assertEqual(list(answer), [amp.ANSWER])
+        self.assertEqual(pair.deliver(), ANSWER)
 
     def test_separateBoxReceiver(self):
         receiver = amp.BoxDispatcher(amp.CommandLocator())
@@ -84,7 +86,7 @@ class AMPTests(SynchronousTestCase):
 
     def test_noPingAfterAProtocolSwitch(self):
         pair = Pair(self, timed(AMPHeartbeat)(), Server())
-        switching = pair.ours.callRemote(Switch, ClientFactory.forProtocol(Discard))
+        switching = pair.ours.callRemote(Switch, ClientFactory.forProtocol(Echo))
         pair.flush()
         pair.connection.advance(DEADLINE / 2)
         pair.theirs.answer.callback(Discard())
@@ -92,7 +94,8 @@ class AMPTests(SynchronousTestCase):
         self.successResultOf(switching)
         pair.connection.advance(3 * DEADLINE)
         self.assertEqual(pair.connection.sent(), b"")
-        self.assertFalse(pair.connection.closed)
+        pair.connection.receive(ANSWER)
+        self.assertEqual(pair.connection.sent(), ANSWER)
 
     def test_noPingOnceThePeerHasSwitchedUs(self):
         pair = Pair(self, timed(AMPHeartbeat, Server)(), amp.AMP())

@@ -1,5 +1,6 @@
 """What is particular to autobahn."""
 
+import txaio
 from autobahn.twisted.websocket import WebSocketClientProtocol, WebSocketServerProtocol
 from twisted.trial.unittest import SynchronousTestCase
 
@@ -26,6 +27,7 @@ class Recording:
 class ServerTests(SynchronousTestCase):
     near, far = WebSocketServerProtocol, WebSocketClientProtocol
     emptyPong = b"\x8a\x80\0\0\0\0"
+    beforePong = b"\x82\xfe"  # makes it the length and mask of a message
 
     def connect(self, *bases, **options):
         ours = timed(Recording, *bases or (AutobahnHeartbeat, self.near))
@@ -108,6 +110,21 @@ class ServerTests(SynchronousTestCase):
             self.connection.receive(piece)
         self.assertEqual((self.ours.messages, self.ours.pongs), ([pong], [b""]))
 
+    def test_bytesOfAPongInsideAHeader(self):
+        self.connect()
+        for piece in self.beforePong, self.emptyPong:
+            self.connection.receive(piece)
+        self.assertEqual(self.ours.pongs, [])
+        self.assertIsNotNone(self.ours.current_frame)
+
+    def test_pingWaitsForAFrameThatIsSentInPieces(self):
+        self.connect()
+        self.patch(txaio, "call_later", self.connection.clock.callLater)
+        self.ours.sendFrame(opcode=2, payload=b"whole", chopsize=1)
+        self.ours.pingNow()
+        self.pair.run(1)
+        self.assertEqual((self.theirs.messages, self.ours.pongs), ([b"whole"], [b""]))
+
     def test_noPingInsideAStreamedFrame(self):
         self.connect()
         self.ours.beginMessage(isBinary=True)
@@ -133,3 +150,4 @@ class ServerTests(SynchronousTestCase):
 class ClientTests(ServerTests):
     near, far = WebSocketClientProtocol, WebSocketServerProtocol
     emptyPong = b"\x8a\x00"
+    beforePong = b"\x82\x7e"

@@ -23,6 +23,7 @@ from twisted.web.server import Site
 from twisted.web.websocket import WebSocketClientEndpoint, WebSocketResource
 
 from heartbeat_tw import Deadline, HeartbeatTimeout
+from heartbeat_tw._connection import monitorOf
 from heartbeat_tw.client import PeerPool
 from heartbeat_tw.protocols.amp import AMPHeartbeat
 from heartbeat_tw.protocols.autobahn import AutobahnHeartbeat
@@ -116,6 +117,20 @@ class RealPeerTests(TestCase):
             for factory in (Site(resource), other)
             for scheme in ("ws", "wss")
         ]
+
+    def streamFactories(self):
+        """For each stream protocol, a server's factory and a client's."""
+        amp, broker = Factory.forProtocol(self.watched(AMPHeartbeat)), self.watched(BrokerHeartbeat)
+        yield amp, amp
+        yield pbFactory(broker, server=True), pbFactory(broker, server=False)
+        yield (
+            autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketServerProtocol)),
+            autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketClientProtocol)),
+        )
+        yield (
+            conch.serverFactory(self.watched(SSHHeartbeat, SSHServerTransport)),
+            Factory.forProtocol(self.watched(SSHHeartbeat, conch.Client)),
+        )
 
     async def answered(self, count, *peers):
         try:
@@ -220,16 +235,7 @@ class RealPeerTests(TestCase):
 
     async def test_poolClosesWhatCarriesOnlyHeartbeats(self):
         """Both ends ping, on each of the stream protocols."""
-        amp, broker = Factory.forProtocol(self.watched(AMPHeartbeat)), self.watched(BrokerHeartbeat)
-        webSocket = autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketClientProtocol))
-        server = autobahnFactory(self.watched(AutobahnHeartbeat, WebSocketServerProtocol))
-        sshd = conch.serverFactory(self.watched(SSHHeartbeat, SSHServerTransport))
-        for serving, dialling in [
-            (amp, amp),
-            (pbFactory(broker, server=True), pbFactory(broker, server=False)),
-            (server, webSocket),
-            (sshd, Factory.forProtocol(self.watched(SSHHeartbeat, conch.Client))),
-        ]:
+        for serving, dialling in self.streamFactories():
             pool = PeerPool([f"tcp:127.0.0.1:{self.listen(serving)}"], dialling, idleTimeout=1.5)
             pool.startService()
             self.addCleanup(pool.stopService)
@@ -237,6 +243,31 @@ class RealPeerTests(TestCase):
         await eventually(lambda: all(end.lostAt for end in self.ends))
         self.assertEqual([type(end.lostBecause) for end in self.ends], [ConnectionDone] * 8)
         self.assertEqual([end for end in self.ends if end.roundTripTime is None], [])
+
+    async def test_peerThatPingsButNeverReads(self):
+        """Its pings go unanswered once output has backed up, so that they cannot fill memory."""
+        clients = [await self.dial(self.listen(s), d) for s, d in self.streamFactories()]
+        factory = Factory.forProtocol(self.watched(WebSocketHeartbeat))
+        resource = WebSocketResource(factory)
+        resource.isLeaf = True
+        url = f"ws://127.0.0.1:{self.listen(Site(resource))}/"
+        clients.append(await WebSocketClientEndpoint.new(reactor, url).connect(factory))
+        await self.answered(10)
+        servers, writes = [end for end in self.ends if end not in clients], []
+        for server in servers:
+            server.pingInterval = None
+            stream = monitorOf(server).transport
+            stream.write(bytes(20_000_000))
+            stream.write = writes.append
+        for client in clients:
+            stream = monitorOf(client).transport
+            stream.stopReading()
+            for _ in range(200):
+                client.pingNow()
+            stream.loseWriteConnection()
+            self.addCleanup(stream.abortConnection)
+        await eventually(lambda: all(server.lostAt for server in servers))
+        self.assertTrue(5 <= len(writes) < 200, len(writes))
 
     async def test_openSSH(self):
         """Both of OpenSSH's ends ping us too, and would hang up if we did not answer."""
