@@ -123,7 +123,7 @@ class Core:
         self._refusal = reason
         self._reviewer.stop()
         self._writer.stop(Unavailable(reason))
-        self._supervisor.run("cancelling timers", inSlices(self._reviewer.disarmAll()))
+        self._supervisor.run("dropping the members", inSlices(self._reviewer.dropAll()))
 
     def suspend(self, reason: str) -> None:
         """Nothing can be stored for now. Pings and plain beats go on, and the rest is refused."""

@@ -234,7 +234,7 @@ class Reviewer:
         self.reviewSoon([member for member in group if member.timer is None and not member.tied()])
 
     def stop(self) -> None:
-        """Members' own timers are left to fire and find nothing to do; see `disarmAll`."""
+        """Members' own timers are left to fire and find nothing to do; see `dropAll`."""
         self.stopped = True
         self._worker.stop()
         self.uptime.stop()
@@ -242,13 +242,18 @@ class Reviewer:
         for later in self._groups:
             later.cancel()
 
-    def disarmAll(self) -> Iterator[None]:
-        for members in self.table.services.values():
-            for member in list(members.values()):
-                if isinstance(member, Member):
+    def dropAll(self) -> Iterator[None]:
+        """One member a step. Left to the collector, a million would be freed in one long pause."""
+        self._queue.clear()
+        self._postponed.clear()
+        while self.table.services:
+            _, members = self.table.services.popitem()
+            while members:
+                if isinstance(member := members.popitem()[1], Member):
                     _disarm(member)
                     if member.session is not None:
                         _disarm(member.session)
+                        member.tieTo(None)
                 yield None
 
     def _watch(

@@ -32,6 +32,8 @@ class JournalCase(SynchronousTestCase):
         self.journal = SQLiteJournal(str(self.path), self.inThread)
         self.addCleanup(self.journal.close)
         self.rig = Rig(now, self.journal, **settings)
+        self.synchronous = self.sql("PRAGMA synchronous")[0][0]
+        self.sql("PRAGMA synchronous = OFF")  # No test cuts the power, and each commits often.
         self.rig.clock.advance(0)
         return self.rig
 

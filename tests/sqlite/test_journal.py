@@ -40,7 +40,7 @@ class DurabilityTests(JournalCase):
     def test_aCommitWaitsForTheDisk(self):
         """Anything less than FULL would lose acknowledged changes in a power cut."""
         self.start().beat("a")
-        self.assertEqual(self.sql("PRAGMA synchronous"), [(2,)])
+        self.assertEqual(self.synchronous, 2)
 
     def test_ordinaryBeatsAndPingsWriteNothing(self):
         rig = self.start()
