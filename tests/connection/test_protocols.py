@@ -18,7 +18,13 @@ from twisted.protocols.basic import LineReceiver
 from twisted.web import client, http, server, static, websocket
 from zope.interface import providedBy
 
-from heartbeat_tw import IdleStateProtocol, IdleTimeoutFactory, PingPongProtocol, sharedTimer
+from heartbeat_tw import (
+    IdleStateProtocol,
+    IdleTimeout,
+    IdleTimeoutFactory,
+    PingPongProtocol,
+    sharedTimer,
+)
 from tests.connection.support import Idler, Quitter, RealTestCase, Recorder, overEachKind, wireOf
 from tests.support.real import eventually, sleep
 
@@ -241,6 +247,10 @@ class WebTests(ForeignTestCase):
                 def onMessage(self, payload, isBinary):
                     messages.append(payload)
 
+                def connectionLost(self, reason):
+                    messages.append(reason.type)
+                    super().connectionLost(reason)
+
             serving = autobahn.WebSocketServerFactory()
             serving.protocol = Near
             dialling = autobahn.WebSocketClientFactory("ws://localhost/")
@@ -252,6 +262,6 @@ class WebTests(ForeignTestCase):
             self.dropAtEnd(far.transport)
             await eventually(lambda: far.state == far.STATE_OPEN)
             await self.busyThenSilent(wires[0], lambda: succeed(far.sendMessage(b"x")))
-            self.assertEqual(messages, [b"x"] * ROUNDS)
+            self.assertEqual(messages, [b"x"] * ROUNDS + [IdleTimeout])
 
         return self.eachWay(test)
