@@ -188,6 +188,7 @@ class FlowControlTests(RealTestCase):
         """As gVisor does. A steady reader is neither idle nor cut off."""
         size = 5_000_000
         server, client = await self.connect(Quitter(closeGrace=1), SlowReader())
+        server.transport.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 131072)
         server.transport.socket = Tampered(
             server.transport.socket, getsockopt=lambda *a: bytes(a[2])
         )
