@@ -8,7 +8,6 @@ from twisted.internet.protocol import Factory
 from twisted.python.failure import Failure
 
 from heartbeat_tw._connection import IdleStateProtocol, Patch, monitorOf
-from heartbeat_tw._net.endpoints import setNoDelay
 from heartbeat_tw._scheduling import Waiters
 
 
@@ -47,7 +46,6 @@ class ConnectionSet:
             def makeConnection(original: Callable[[Any], object], transport: Any) -> None:
                 nonlocal outcome
                 making.undo()
-                setNoDelay(transport)
                 outcome = self._open[id(protocol)] = protocol
                 try:
                     original(transport)
