@@ -15,9 +15,9 @@ from heartbeat_tw._cli.settings import CommandFailed, Unreachable
 from heartbeat_tw._cli.shell import runShell
 from heartbeat_tw._net.endpoints import within
 from heartbeat_tw._scheduling import backoff
-from heartbeat_tw._wire.record import UP
+from heartbeat_tw._wire.record import UP, toJSON
 from heartbeat_tw._wire.values import MIN_TTL
-from heartbeat_tw.client._api import pathOf
+from heartbeat_tw.client._api import APIClient, pathOf
 
 T = TypeVar("T")
 
@@ -52,7 +52,8 @@ async def announce(
     ending = Deferred.fromCoroutine(supervise())
     await beater.run(outlastRefusal=True)
     try:
-        if {SIGTERM, SIGINT} & set(child.signals) or not (status := child.wait()):  # it has ended
+        # Unless SIGTERM stopped the beats, the child has ended, so this does not block.
+        if {SIGTERM, SIGINT} & set(child.signals) or (status := child.wait()) == 0:
             await beater.leave()
         else:
             await beater.fail(describeEnd(status))
@@ -124,13 +125,17 @@ class _Beater:
         return problem and f"the check failed: {problem}"
 
     async def _beat(self, stale: float | None) -> None:
-        self._mayBeListed, fields = True, {**self._record, "stale": stale}
-        member = await self._daemons.call("PUT", self._path, body=fields, retryFor=0)
-        # A beat merges metadata, so what an earlier process left has to be removed by name.
-        if not self._replacedRecord and member["meta"].keys() - fields["meta"]:
-            fields["meta"] = dict.fromkeys(member["meta"]) | fields["meta"]
-            await self._daemons.call("PUT", self._path, body=fields, retryFor=0)
-        self._replacedRecord = True
+        async def put(api: APIClient) -> None:
+            fields = {**self._record, "stale": stale}
+            member = await api.call("PUT", self._path, body=toJSON(fields).encode())
+            # A beat merges metadata, so what an earlier process left has to be removed by name.
+            if not self._replacedRecord and member["meta"].keys() - fields["meta"]:
+                fields["meta"] = dict.fromkeys(member["meta"]) | fields["meta"]
+                await api.call("PUT", self._path, body=toJSON(fields).encode())
+            self._replacedRecord = True
+
+        self._mayBeListed = True
+        await self._daemons.ask(put, retryFor=0)
 
     def _warnOnce(self, problem: str | None) -> None:
         if problem != self._lastWarning:

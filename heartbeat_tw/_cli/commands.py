@@ -13,7 +13,13 @@ from typing import Any, TypeVar
 import click
 
 from heartbeat_tw._cli.child import WrappedCommand, exitLike, onSignals
-from heartbeat_tw._cli.settings import DEFAULT_URL, UNHEALTHY, BadSetting, CommandFailed, Settings
+from heartbeat_tw._cli.settings import (
+    DEFAULT_URL,
+    UNHEALTHY,
+    BadSetting,
+    CommandFailed,
+    CommandSettings,
+)
 from heartbeat_tw._wire.record import DEFAULT_TTL, STATES, parseChange
 from heartbeat_tw._wire.values import BadInput, checkName, parseDuration
 
@@ -64,7 +70,7 @@ def main(**shared: object) -> None:
 
 
 def _command(function: Function) -> click.Command:
-    """The shared options may stand before or after its name. It gets them as `Settings`."""
+    """The shared options may stand before or after its name. It gets them as `CommandSettings`."""
 
     @wraps(function)
     def withSettings(**options: Any) -> None:
@@ -75,7 +81,7 @@ def _command(function: Function) -> click.Command:
 
         urls = " ".join(take("url")) or environ.get("HEARTBEAT_URL", "")
         try:
-            settings = Settings(
+            settings = CommandSettings(
                 re.findall(r"[^\s,]+", urls) or [DEFAULT_URL],
                 take("token_file") or environ.get("HEARTBEAT_TOKEN_FILE") or None,
                 take("ca_file") or environ.get("HEARTBEAT_CA_FILE") or None,
@@ -95,7 +101,9 @@ def _command(function: Function) -> click.Command:
     return command
 
 
-def _perform(settings: Settings, action: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> T:
+def _perform(
+    settings: CommandSettings, action: Callable[..., Coroutine[Any, Any, T]], *args: Any
+) -> T:
     from heartbeat_tw._cli.daemons import Daemons, runToEnd
 
     daemons = Daemons(settings)
@@ -127,7 +135,7 @@ _meta = click.option(
 @click.option("--check", is_flag=True, help="Exit with 4 if none is up, or any is down.")
 @click.option("--wait", metavar="T", help="First wait up to this long for --check to pass.")
 def ls(
-    settings: Settings,
+    settings: CommandSettings,
     service: str | None,
     id: str | None,
     states: tuple[str, ...],
@@ -149,7 +157,7 @@ def ls(
 @click.argument("service", required=False)
 @click.argument("id", required=False)
 @click.option("--limit", type=click.IntRange(0), default=100, help="Default: 100. 0 is no limit.")
-def history(settings: Settings, service: str | None, id: str | None, limit: int) -> None:
+def history(settings: CommandSettings, service: str | None, id: str | None, limit: int) -> None:
     """List outages, newest first."""
     from heartbeat_tw._cli import listing
 
@@ -165,7 +173,7 @@ def history(settings: Settings, service: str | None, id: str | None, limit: int)
     help="A shell command to run after each burst of changes. It reads a line for each member in "
     "rotation: ADDRESS, ID and SERVICE, with tabs between.",
 )
-def watch(settings: Settings, service: str | None, command: str | None) -> None:
+def watch(settings: CommandSettings, service: str | None, command: str | None) -> None:
     """Show the members, and then each change."""
     from heartbeat_tw._cli import watching
 
@@ -182,7 +190,7 @@ def watch(settings: Settings, service: str | None, command: str | None) -> None:
 @click.option("--tz", metavar="ZONE", help="The time zone of --cron. Default: this machine's.")
 @click.option("--grace", metavar="T", help="How late a run may start, and how long it may take.")
 @_meta
-def run(settings: Settings, command: tuple[str, ...], **job: Any) -> None:
+def run(settings: CommandSettings, command: tuple[str, ...], **job: Any) -> None:
     """
     Run a job, and report its start and its end.
 
@@ -195,7 +203,7 @@ def run(settings: Settings, command: tuple[str, ...], **job: Any) -> None:
     child = WrappedCommand(command)
     from heartbeat_tw._cli import jobs
 
-    jobs.report(settings, jobs.Job(**job), child)
+    jobs.report(settings, jobs.JobOptions(**job), child)
     exitLike(child.wait())
 
 
@@ -213,7 +221,7 @@ def run(settings: Settings, command: tuple[str, ...], **job: Any) -> None:
 @click.option("--check", metavar="COMMAND", help="A shell command that must pass before each beat.")
 @_meta
 def announce(
-    settings: Settings,
+    settings: CommandSettings,
     service: str,
     id: str,
     command: tuple[str, ...],
@@ -240,7 +248,11 @@ def announce(
 @click.option("--for", "duration", metavar="T", help="Default: until it is resumed.")
 @click.option("--reason", metavar="TEXT")
 def drain(
-    settings: Settings, service: str, id: str | None, duration: str | None, reason: str | None
+    settings: CommandSettings,
+    service: str,
+    id: str | None,
+    duration: str | None,
+    reason: str | None,
 ) -> None:
     """Take a member or a service out of rotation, with no alert."""
     from heartbeat_tw._cli import changing
@@ -251,7 +263,7 @@ def drain(
 @_command
 @click.argument("service")
 @click.argument("id", required=False)
-def resume(settings: Settings, service: str, id: str | None) -> None:
+def resume(settings: CommandSettings, service: str, id: str | None) -> None:
     """End a drain."""
     from heartbeat_tw._cli import changing
 
@@ -262,7 +274,7 @@ def resume(settings: Settings, service: str, id: str | None) -> None:
 @click.argument("service")
 @click.argument("id")
 @click.option("--address", metavar="HOST:PORT", help="Only if it is at this address.")
-def leave(settings: Settings, service: str, id: str, address: str | None) -> None:
+def leave(settings: CommandSettings, service: str, id: str, address: str | None) -> None:
     """Unlist a member, until its next beat."""
     from heartbeat_tw._cli import changing
 
@@ -271,7 +283,7 @@ def leave(settings: Settings, service: str, id: str, address: str | None) -> Non
 
 @_command
 @click.argument("file")
-def backup(settings: Settings, file: str) -> None:
+def backup(settings: CommandSettings, file: str) -> None:
     """Save a snapshot to FILE, or to standard output for -."""
     from heartbeat_tw._cli import snapshots
 
@@ -280,7 +292,7 @@ def backup(settings: Settings, file: str) -> None:
 
 @_command
 @click.argument("file")
-def restore(settings: Settings, file: str) -> None:
+def restore(settings: CommandSettings, file: str) -> None:
     """Load a snapshot from FILE, or from standard input for -."""
     from heartbeat_tw._cli import snapshots
 

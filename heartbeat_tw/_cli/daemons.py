@@ -18,7 +18,7 @@ from twisted.python.failure import Failure
 from twisted.web.client import BrowserLikePolicyForHTTPS
 
 from heartbeat_tw._cli.output import warn
-from heartbeat_tw._cli.settings import BadSetting, CommandFailed, Settings, Unreachable
+from heartbeat_tw._cli.settings import BadSetting, CommandFailed, CommandSettings, Unreachable
 from heartbeat_tw._net.endpoints import describe
 from heartbeat_tw._scheduling import backoff
 from heartbeat_tw._wire.record import toJSON
@@ -60,7 +60,7 @@ def _showWarning(event: dict[str, Any]) -> None:
 class Daemons:
     """Tries them in order, and then keeps to the one that last answered."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: CommandSettings) -> None:
         self.settings = settings
         self.timer = timerFrom(None)
         self.timeout = settings.timeout
@@ -110,10 +110,9 @@ class Daemons:
         path: str,
         query: Fields | None = None,
         body: Fields | None = None,
-        retryFor: float = RETRY_FOR,
     ) -> dict[str, Any]:
         data = None if body is None else toJSON(body).encode()
-        return await self.ask(lambda api: api.call(method, path, query, data), retryFor)
+        return await self.ask(lambda api: api.call(method, path, query, data))
 
     async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
         """Repeat `request` for up to the timeout, while no daemon can be reached."""

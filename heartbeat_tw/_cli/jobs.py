@@ -10,12 +10,12 @@ from twisted.internet.threads import deferToThread
 from heartbeat_tw._cli.child import WrappedCommand, describeEnd, shellStatus
 from heartbeat_tw._cli.daemons import Daemons, runToEnd
 from heartbeat_tw._cli.output import warn
-from heartbeat_tw._cli.settings import CommandFailed, Settings
+from heartbeat_tw._cli.settings import CommandFailed, CommandSettings
 from heartbeat_tw._wire.values import MAX_TTL
 from heartbeat_tw.client._api import pathOf
 
 
-class Job(NamedTuple):
+class JobOptions(NamedTuple):
     service: str
     id: str
     ttl: str | None
@@ -25,7 +25,7 @@ class Job(NamedTuple):
     meta: dict[str, str]
 
 
-def report(settings: Settings, job: Job, child: WrappedCommand) -> None:
+def report(settings: CommandSettings, job: JobOptions, child: WrappedCommand) -> None:
     try:
         run = _Run(Daemons(settings), job)
         runToEnd(lambda: run.follow(deferToThread(child.wait)))
@@ -34,7 +34,7 @@ def report(settings: Settings, job: Job, child: WrappedCommand) -> None:
 
 
 class _Run:
-    def __init__(self, daemons: Daemons, job: Job) -> None:
+    def __init__(self, daemons: Daemons, job: JobOptions) -> None:
         self._daemons = daemons
         self._job = job
         self._fields: dict[str, Any] = {"ttl": job.ttl, "meta": job.meta}

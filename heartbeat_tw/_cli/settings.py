@@ -10,7 +10,7 @@ DEFAULT_URL = "http://127.0.0.1:8741"
 UNHEALTHY = 4  # the exit status of `ls --check`
 
 
-class Settings(NamedTuple):
+class CommandSettings(NamedTuple):
     urls: list[str]
     tokenFile: str | None
     caFile: str | None

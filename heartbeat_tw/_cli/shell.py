@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 from tempfile import TemporaryFile
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, succeed
 from twisted.internet.threads import deferToThread
 
 from heartbeat_tw._cli.child import describeEnd
@@ -20,12 +20,20 @@ def runShell(command: str, given: bytes = b"", quiet: bool = False) -> Deferred[
     @param quiet: Discard its output.
     """
     output = subprocess.DEVNULL if quiet else None
-    with TemporaryFile() as stdin:  # a pipe would need feeding, and breaks if it is not read
-        stdin.write(given)
-        stdin.seek(0)
-        process = subprocess.Popen(
-            command, shell=True, stdin=stdin, stdout=output, stderr=output, start_new_session=True
-        )
+    try:
+        with TemporaryFile() as stdin:  # a pipe would need feeding, and breaks if it is not read
+            stdin.write(given)
+            stdin.seek(0)
+            process = subprocess.Popen(
+                command,
+                shell=True,
+                stdin=stdin,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+    except OSError as error:
+        return succeed(f"it could not be started: {error}")
 
     def kill(_: object) -> None:
         with suppress(ProcessLookupError):

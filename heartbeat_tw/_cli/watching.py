@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from twisted.internet.defer import Deferred, maybeDeferred
-from twisted.python.failure import Failure
+from twisted.internet.defer import Deferred
 
 from heartbeat_tw._cli import output
 from heartbeat_tw._cli.daemons import Daemons
@@ -128,8 +127,7 @@ class _Runner:
         self._burstBegan = None
         if (text := self._render()) != self._applied:
             self._running, self._applied = True, None
-            running = maybeDeferred(runShell, self._command, text.encode())
-            running.addErrback(Failure.getErrorMessage).addCallback(self._ended, text)
+            runShell(self._command, text.encode()).addCallback(self._ended, text)
 
     def _ended(self, problem: str | None, text: str) -> None:
         self._running = False

@@ -86,7 +86,7 @@ class HTTPClient:
         self._timer = timer
         self._timeout = timeout
         self._attempts: set[Deferred[Any]] = set()
-        self._open: set[_Connection] = set()
+        self._open: set[_WatchedHTTP] = set()
         self._closed: Waiters[None] = Waiters()
         self._pool = HTTPConnectionPool(timer)
         self._pool.retryAutomatically = False
@@ -132,8 +132,8 @@ class HTTPClient:
         return self
 
     def connect(self, protocolFactory: Any) -> Deferred[Any]:
-        def build() -> _Connection:
-            connection = _Connection(protocolFactory.buildProtocol(None), self._open, self._lost)
+        def build() -> _WatchedHTTP:
+            connection = _WatchedHTTP(protocolFactory.buildProtocol(None), self._open, self._lost)
             connection.idleTimer, connection.allIdleTime = self._timer, self._timeout
             connection.silent = lambda: self.close(TimeoutError(f"silent for {self._timeout:g} s"))
             return connection
@@ -183,13 +183,13 @@ class Response:
         return bytes(body)
 
 
-class _Connection(IdleStateProtocol, Protocol):
+class _WatchedHTTP(IdleStateProtocol, Protocol):
     """Carries Twisted's HTTP protocol, which tells nobody of a silence or of its own end."""
 
     transport: Any
     silent: Callable[[], object]
 
-    def __init__(self, http: Any, open: "set[_Connection]", lost: Callable[[], None]) -> None:
+    def __init__(self, http: Any, open: "set[_WatchedHTTP]", lost: Callable[[], None]) -> None:
         self.http = http
         self._open = open
         self._lost = lost

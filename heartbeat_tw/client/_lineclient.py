@@ -125,7 +125,13 @@ class LineClient(HeartbeatProtocol, Protocol):
         """With no error, the owner is done with it and is not told."""
         if not self._over:
             self._over = True
+            unanswered = any(due is OK for due, _ in self._expected)
             self._expected.clear()
+            monitor = monitorOf(self)
             if error is not None:
                 self._ended(error)
-            monitorOf(self).close()
+                # After a plain close the daemon would still carry these out, perhaps later than
+                # what we go on to tell another.
+                if unanswered and monitor.usable() and hasattr(self.transport, "abortConnection"):
+                    self.transport.abortConnection()
+            monitor.close()

@@ -34,7 +34,7 @@ class PoolContext(NamedTuple):
     changed: Callable[[], None]
 
 
-class Peer(Generic[P]):
+class PoolPeer(Generic[P]):
     """
     @ivar live: Its connection, from when that is heard from until it is judged dead or closed.
     @ivar failed: It is known to be dead or slow, so it does not count towards the pool's size.

@@ -30,7 +30,7 @@ from heartbeat_tw.client._connections import ConnectionSet
 from heartbeat_tw.client._directory import Directory
 from heartbeat_tw.client._errors import NoLivePeer, NotRunning
 from heartbeat_tw.client._members import Member, inRotation, takenOut
-from heartbeat_tw.client._peer import Peer, PoolContext
+from heartbeat_tw.client._peer import PoolContext, PoolPeer
 from heartbeat_tw.client._ranking import Candidate, Ranking
 
 LINGER = 60  # seconds for which a released connection must be unused before it is closed
@@ -124,9 +124,11 @@ class PeerPool(Service, Generic[P]):
                 self._ranking.put(name, name, endpoint)
 
         self._context = PoolContext(timer, ConnectionSet(), self._build, self._changed)
-        self._peers: dict[tuple[str, str], Peer[P]] = {}  # by id and name: a move makes a new one
+        self._peers: dict[
+            tuple[str, str], PoolPeer[P]
+        ] = {}  # by id and name: a move makes a new one
         self._silent: dict[str, Candidate] = {}  # down by the registry, but still heard here
-        self._rotation: deque[Peer[P]] = deque()
+        self._rotation: deque[PoolPeer[P]] = deque()
         self._dormant = False  # some peer would be connected to, if there were a caller
         self._balancing, self._retrying = Later(timer), Later(timer)
         self._waiters: Waiters[P] = Waiters()
@@ -268,20 +270,20 @@ class PeerPool(Service, Generic[P]):
         peer = self._peers.get((candidate.id, candidate.name))
         return peer is not None and peer.live is not None
 
-    def _choose(self, candidates: Iterable[Candidate]) -> dict[Peer[P], Candidate]:
+    def _choose(self, candidates: Iterable[Candidate]) -> dict[PoolPeer[P], Candidate]:
         chosen, places = {}, self._size
         for candidate in candidates:
             key = candidate.id, candidate.name
             if key not in self._peers:
                 endpoint = partial(self._endpoint, candidate.id)
-                self._peers[key] = Peer(candidate.name, endpoint, self._context)
+                self._peers[key] = PoolPeer(candidate.name, endpoint, self._context)
             chosen[peer := self._peers[key]] = candidate
             places -= not peer.failed
             if not places:
                 break
         return chosen
 
-    def _release(self, key: tuple[str, str], peer: Peer[P]) -> None:
+    def _release(self, key: tuple[str, str], peer: PoolPeer[P]) -> None:
         if (silent := self._silent.get(key[0])) and silent.name == peer.name:
             # If all have fallen silent together, the rest will be down within a ttl.
             peer.closeWhenUnused(self._idleTimeout or max(LINGER, silent.target.ttl))
@@ -291,7 +293,7 @@ class PeerPool(Service, Generic[P]):
             del self._peers[key]
             peer.disconnect()
 
-    def _connect(self, peers: list[Peer[P]], asked: bool) -> None:
+    def _connect(self, peers: list[PoolPeer[P]], asked: bool) -> None:
         hurried, soonest = bool(self._waiters), inf
         wanted = asked or hurried or self._idleTimeout is None
         self._dormant = False

@@ -18,7 +18,7 @@ class Pipe:
     """One end of a connection. What it receives waits while it is paused or the host is frozen."""
 
     __slots__ = ("__dict__", "ended", "host", "inbox", "network", "other", "paused", "protocol")
-    disconnecting = False
+    aborted = disconnecting = False
 
     def __init__(self, network, host):
         self.network, self.host, self.inbox = network, host, ()
@@ -57,6 +57,7 @@ class Pipe:
             self.other.post(error.ConnectionDone())
 
     def abortConnection(self):
+        self.aborted = True
         Pipe.loseConnection(self)
 
     def pauseProducing(self):

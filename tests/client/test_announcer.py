@@ -175,6 +175,14 @@ class FailoverTests(AnnouncerCase):
         self.assertEqual(len(gaps), 100)
         self.assertLess(max(gaps), 26)
 
+    def test_requestsThatAreGivenUpAreNotLeftToBeCarriedOut(self):
+        announcer = self.announce(self.a, self.b)
+        [connection] = self.a.connections()
+        self.a.freeze()
+        announcer.add("web", "late")
+        self.network.until(lambda: announcer.daemon == self.b.endpoint, 11)
+        self.assertTrue(connection.other.aborted)
+
     def test_registersAgainWhenTheDaemonHangsUp(self):
         self.announce(self.a)
         self.a.hangUp()
