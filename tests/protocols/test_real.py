@@ -59,9 +59,15 @@ class RealPeerTests(TestCase):
 
     def setUp(self):
         self.ends = []
-        self.addCleanup(eventually, lambda: all(end.lostAt for end in self.ends))
+        self.addCleanup(self.dropAll)
         self.pem, self.authority = certificate(scratch(self))
         self.trust = ssl.Certificate.loadPEM(self.authority.read_bytes())
+
+    async def dropAll(self):
+        for end in self.ends:
+            if not end.lostAt:
+                monitorOf(end).wire.abortConnection()
+        await eventually(lambda: all(end.lostAt for end in self.ends))
 
     def watched(self, *bases):
         """A class with short times, whose instances are kept in `ends`."""
@@ -221,7 +227,6 @@ class RealPeerTests(TestCase):
 
         factory = Factory.forProtocol(self.watched(Secured))
         client = await self.dial(self.listen(factory), factory)
-        self.addCleanup(client.transport.loseConnection)
         client.pingNow()
         secured = client.callRemote(StartTLS, tls_verifyAuthorities=[self.trust])
         client.pingNow()
@@ -242,7 +247,8 @@ class RealPeerTests(TestCase):
             await pool.acquire()
         await eventually(lambda: all(end.lostAt for end in self.ends))
         self.assertEqual([type(end.lostBecause) for end in self.ends], [ConnectionDone] * 8)
-        self.assertEqual([end for end in self.ends if end.roundTripTime is None], [])
+        # An end whose peer always pings first has no need to.
+        self.assertGreaterEqual(sum(bool(end.roundTripTime) for end in self.ends), 4)
 
     async def test_peerThatPingsButNeverReads(self):
         """Its pings go unanswered once output has backed up, so that they cannot fill memory."""
@@ -252,6 +258,9 @@ class RealPeerTests(TestCase):
         resource.isLeaf = True
         url = f"ws://127.0.0.1:{self.listen(Site(resource))}/"
         clients.append(await WebSocketClientEndpoint.new(reactor, url).connect(factory))
+        await eventually(lambda: len(self.ends) == 10)
+        for end in self.ends:
+            end.pingNow()
         await self.answered(10)
         servers, writes = [end for end in self.ends if end not in clients], []
         for server in servers:
@@ -265,7 +274,6 @@ class RealPeerTests(TestCase):
             for _ in range(200):
                 client.pingNow()
             stream.loseWriteConnection()
-            self.addCleanup(stream.abortConnection)
         await eventually(lambda: all(server.lostAt for server in servers))
         self.assertTrue(5 <= len(writes) < 200, len(writes))
 

@@ -1,6 +1,7 @@
 """What is particular to `twisted.web.websocket`."""
 
 import random
+from itertools import groupby
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.error import ConnectionDone
@@ -18,6 +19,12 @@ from heartbeat_tw.testing import SimulatedConnection
 from tests.protocols.support import DEADLINE, INTERVAL, Pair, WebSocketsClient, timed
 
 PONG = b"\x8a\x80\0\0\0\0"
+
+
+def joined(events):
+    """With runs of bytes as one: Twisted 26.4 delivers a message in the pieces that it came in."""
+    runs = [(kind, list(run)) for kind, run in groupby(events, type)]
+    return [item for kind, run in runs for item in ([b"".join(run)] if kind is bytes else run)]
 
 
 class Recording(timed(WebSocketHeartbeat)):
@@ -72,7 +79,7 @@ class ServerTests(SynchronousTestCase):
         del self.ours.events[:]
         for piece in b"\x82\x92\0\0\0\0", PONG, PONG, PONG, PONG:
             self.pair.connection.receive(piece)
-        self.assertEqual(self.ours.events, [PONG * 3, ("pong", b"")])
+        self.assertEqual(joined(self.ours.events), [PONG * 3, ("pong", b"")])
 
     def test_anyDivisionOfTheStream(self):
         """Reads that look like pongs, inside and across frames, change nothing that arrives."""
@@ -91,7 +98,7 @@ class ServerTests(SynchronousTestCase):
             size = choice([6] * 6 + [1, 5, 12])
             self.pair.connection.receive(rest[:size])
             rest = rest[size:]
-        self.assertEqual(self.ours.events[2:], expected)
+        self.assertEqual(joined(self.ours.events[2:]), joined(expected))
 
     def closeFrame(self):
         self.pair.deliver()
