@@ -16,8 +16,11 @@ FILTERS = ("", "down", "node-4242", "zone=z3", "host-77", "zone=z3 example 99", 
 ABANDONED = 60
 
 
-def register(daemon: servers.Daemon, lines: bytes) -> None:
+def register(daemon: servers.Daemon, members: int, dead: int, services: int) -> None:
+    lines = servers.beatLines(range(dead), 0.1, services)
+    lines += servers.beatLines(range(dead, members), 3600, services)
     servers.pipeline([daemon.connect()], [lines], b"ok\n")
+    servers.until(lambda: daemon.count("down") == dead, every=0.2)
 
 
 def observed(daemon: servers.Daemon, action: Callable[[], object], times: int = 3) -> list[str]:
@@ -42,9 +45,7 @@ def observed(daemon: servers.Daemon, action: Callable[[], object], times: int = 
 
 def filtered(members: int, dead: int, services: int, filters: Sequence[str]) -> Iterator[list[str]]:
     with servers.Daemon("--state", ":memory:") as daemon:
-        register(daemon, servers.beatLines(range(dead), 0.1, services))
-        register(daemon, servers.beatLines(range(dead, members), 3600, services))
-        servers.until(lambda: daemon.count("down") == dead, every=0.2)
+        register(daemon, members, dead, services)
         for text in filters:
             ask = partial(daemon.get, f"/v1/overview?{urlencode({'q': text})}")
             fleet = [str(services), f"{dead:,}", f"`{text}`" if text else "none"]
@@ -62,9 +63,7 @@ def page(members: int) -> Table:
 
 def prometheus(services: int, members: int) -> Table:
     with servers.Daemon("--state", ":memory:") as daemon:
-        register(daemon, servers.beatLines(range(services), 0.1, services))
-        register(daemon, servers.beatLines(range(services, members), 3600, services))
-        servers.until(lambda: daemon.count("down") == services)
+        register(daemon, members, services, services)
         get = partial(servers.fetch, daemon.httpPort, "GET")
         if len(json.loads(get("/v1/prometheus"))) != members - services:
             raise RuntimeError("discovery does not list the members that are up")
