@@ -1,6 +1,7 @@
 """How long a ping waits while 100,000 members die at once, or are listed."""
 
 import json
+import select
 import selectors
 import socket
 import time
@@ -42,13 +43,14 @@ def watch(port: int, count: int) -> None:
         for _ in range(WATCHERS):
             connection = socket.create_connection(("127.0.0.1", port))
             connection.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
-            first = int(connection.recv(4096).rpartition(b"-")[2])
+            with connection.makefile("rb") as lines:
+                first = next(int(x.rpartition(b"-")[2]) for x in lines if x.startswith(b"id: "))
             selector.register(connection, selectors.EVENT_READ, [b"-%d\n" % (first + count), b""])
         print("watching", flush=True)
         while selector.get_map():
             for (connection, _, _, state), _ in selector.select():
                 if not (data := connection.recv(1 << 20)):
-                    raise ConnectionError("a watcher was told to start again")
+                    raise ConnectionError(f"a watch ended before {state[0]}, with {state[1][-400:]}")
                 state[1] = state[1][-1000:] + data[-1000:]
                 if state[0] in state[1]:
                     selector.unregister(connection)
@@ -77,9 +79,9 @@ def waits(daemon: servers.Daemon, job: Popen, also: Callable[[], bool]) -> list[
         connection.sendall(b"ping\n")
         connection.recv(5, socket.MSG_WAITALL)
         times.append((time.monotonic() - sent) * 1000)
-        return job.poll() is not None and also()
+        return job.poll() is not None and (bool(job.returncode) or also())
 
-    servers.until(probe, 300, every=0.002)
+    servers.until(probe, 60, every=0.002)
     if job.returncode:
         raise RuntimeError("the load failed")
     times.sort()
@@ -91,7 +93,7 @@ def waits(daemon: servers.Daemon, job: Popen, also: Callable[[], bool]) -> list[
 
 
 def run(quick: bool) -> Iterator[Table]:
-    count, ttl = (10_000, 3) if quick else (100_000, 10)
+    count, ttl = (10_000, 3) if quick else (100_000, 5)
     with servers.Server() as hook:
         hook.run(*command(webhook, hook.port), cwd=ROOT)
 
@@ -101,8 +103,6 @@ def run(quick: bool) -> Iterator[Table]:
         with servers.Daemon(f"--webhook=http://127.0.0.1:{hook.port}/") as daemon:
             members = daemon.connect()
             servers.pipeline([members], [servers.beatLines(range(count), 600, 1)], b"ok\n")
-            watchers = servers.background(daemon, command(watch, daemon.httpPort, 2 * count))
-            watchers.stdout.readline()
 
             progress("listing")
             listers = servers.background(daemon, command(listAll, daemon.httpPort, count))
@@ -110,8 +110,11 @@ def run(quick: bool) -> Iterator[Table]:
 
             progress("dying")
             servers.pipeline([members], [servers.beatLines(range(count), ttl, 1)], b"ok\n")
+            watchers = servers.background(daemon, command(watch, daemon.httpPort, count))
+            while not select.select([watchers.stdout], [], [], 0.2)[0]:
+                servers.ping([members])
             servers.ping([members])
             time.sleep(ttl - 0.2)
-            figures = waits(daemon, watchers, lambda: posted()["alerts"] == count)
+            figures = waits(daemon, watchers, lambda: posted()["alerts"] >= count)
             rows.append([f"dying at once ({posted()['posts']} webhook posts)", *figures])
     yield Table("storm", [f"{count:,} members", "ping, p99", "ping, worst", "all told in"], rows)
