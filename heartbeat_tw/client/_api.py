@@ -139,12 +139,15 @@ class APIClient:
     ) -> AsyncIterator[dict[str, Any]]:
         """One service's pages, or every service's. The first has the revision to watch from."""
         services = [] if service is None else [service]
+        query: dict[str, object] = {"limit": PAGE, "state": state}
         if service is None:
             async for page in self.pages(pathOf("services"), {"state": state}):
                 services += [each["name"] for each in page["services"]]
+                # Behind a balancer, this keeps the lists from being older than the revision.
+                query.setdefault("revision", page["revision"])
                 yield {**page, "members": []}
         for name in services:
-            async for page in self.pages(pathOf("services", name), {"limit": PAGE, "state": state}):
+            async for page in self.pages(pathOf("services", name), query):
                 yield page
 
     async def watch(
