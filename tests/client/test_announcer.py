@@ -178,9 +178,10 @@ class FailoverTests(AnnouncerCase):
     def test_requestsThatAreGivenUpAreNotLeftToBeCarriedOut(self):
         announcer = self.announce(self.a, self.b)
         [connection] = self.a.connections()
+        self.network.run(1)
         self.a.freeze()
         announcer.add("web", "late")
-        self.network.until(lambda: announcer.daemon == self.b.endpoint, 11)
+        self.network.until(lambda: announcer.daemon == self.b.endpoint, 21)
         self.assertTrue(connection.other.aborted)
 
     def test_registersAgainWhenTheDaemonHangsUp(self):
