@@ -5,7 +5,7 @@ cdef double PATROL, STALL, inf
 
 cdef class Alarm:
     cdef double at
-    cdef object _clock, _ring, _call
+    cdef object _clock, _ring, call
 
     cdef double epoch(self)
     cdef noticeStall(self)

@@ -43,7 +43,7 @@ class Alarm:
         self.at = inf
         self._clock = clock
         self._ring = ring
-        self._call: IDelayedCall | None = None
+        self.call: IDelayedCall | None = None
 
     def epoch(self) -> float:
         """What to add to the wheel's time to get the clock's `seconds()`."""
@@ -59,15 +59,15 @@ class Alarm:
         # Not reset(): moving a reactor's call sooner searches its whole heap.
         self.clear()
         self.at = max(at, now)
-        self._call = self._clock.callLater(self.at - now, self._wake)
+        self.call = self._clock.callLater(self.at - now, self._wake)
 
     def clear(self) -> None:
-        call = self._call
+        call = self.call
         if call is not None:
             self.noticeStall()
             if call.active():
                 self._cancel(call)
-            self._call, self.at = None, inf
+            self.call, self.at = None, inf
 
     def _cancel(self, call: Any) -> None:
         call.cancel()
@@ -116,7 +116,7 @@ class ReactorAlarm(Alarm):
 
     def set(self, at: float, now: float) -> None:
         at = min(at, now + PATROL)
-        if self._call is None and now < self._spareAt <= at and self._reviveSpare():
+        if self.call is None and now < self._spareAt <= at and self._reviveSpare():
             watched = self._watcher is not None
         else:
             Alarm.set(self, at, now)
@@ -145,7 +145,7 @@ class ReactorAlarm(Alarm):
             return False
         call.cancelled = 0
         reactor._cancellations -= 1
-        self._call, self.at = call, self._spareAt
+        self.call, self.at = call, self._spareAt
         return True
 
     def _wake(self) -> None:
@@ -168,12 +168,12 @@ class ReactorAlarm(Alarm):
         quiet = 0
         while quiet < 2:
             time.sleep(PATROL)
-            call = self._call
+            call = self.call
             quiet = quiet + 1 if call is None else 0
             if call is not None and self._timeline.monotonic() > self.at and self._overslept(call):
                 self._clock.callFromThread(self._rouse, call)
         self._watcher = None
-        if self._call is not None:  # set just now, by someone who saw this thread alive
+        if self.call is not None:  # set just now, by someone who saw this thread alive
             self._clock.callFromThread(self._startWatcher)
 
     def _overslept(self, call: IDelayedCall) -> bool:
@@ -181,7 +181,7 @@ class ReactorAlarm(Alarm):
         return not call.active() or bool(call.getTime() > self._clock.seconds())
 
     def _rouse(self, call: IDelayedCall) -> None:
-        if call is self._call:
+        if call is self.call:
             if call.active():
                 call.cancel()  # for good: its time is wrong
             self.at += PATROL  # waiting for the watcher to look in is no stall

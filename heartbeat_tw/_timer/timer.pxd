@@ -30,3 +30,4 @@ cdef class AlarmWheel(Wheel):
 
 
 cpdef double _deadlineOf(WheelCall call)
+cdef _wheelOf(WheelCall call)

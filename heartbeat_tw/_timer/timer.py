@@ -144,7 +144,9 @@ class AlarmWheel(Wheel):
         if at < self._alarm.at and not self._turning:
             made = self._made
             self._alarm.set(at, now)
-            if self._made != made:  # the alarm's own call has come back to this wheel
+            call = self._alarm.call
+            waitsOnWheel = isinstance(call, WheelCall) and isinstance(_wheelOf(call), AlarmWheel)
+            if waitsOnWheel and self._made != made:  # the alarm's call has come back to this one
                 self._stop(
                     "would wait on itself, for it stands behind its own clock's callLater; "
                     "use installWheel(reactor) or --reactor=wheel"
@@ -245,6 +247,10 @@ class HashedWheelTimer(AlarmWheel):
     def seconds(self) -> float:
         """The clock's time, in seconds since the epoch."""
         return self.clock.seconds()
+
+
+def _wheelOf(call: WheelCall) -> object:
+    return call._wheel
 
 
 def _deadlineOf(call: WheelCall) -> float:

@@ -307,6 +307,23 @@ class InstallTests(PrivateReactor, SynchronousTestCase):
         self.assertIn("would wait on itself", str(failure.value))
         self.assertRaises(TimerStopped, self.later, 1, "x")
 
+    def test_twoWheelsThatWouldWaitOnEachOtherAreRefused(self):
+        outer = HashedWheelTimer(clock=HashedWheelTimer(clock=self.reactor))
+        self.reactor.callLater = outer.callLater
+        self.assertRaises(TimerStopped, self.later, 1, "x")
+
+    def test_aFinalizerThatRunsWhileTheAlarmIsSetStopsNoWheel(self):
+        timer = HashedWheelTimer(clock=self.reactor)
+
+        def callLater(*args):
+            del self.reactor.callLater
+            timer.callLater(60, print)
+            return self.reactor.callLater(*args)
+
+        self.reactor.callLater = callLater
+        timer.callLater(1, print)
+        self.assertEqual(len(timer.stop()), 2)
+
     def test_orderHoldsAcrossRings(self):
         """The first call waits in an outer ring; the second, for a hair later, never does."""
         installWheel(self.reactor)

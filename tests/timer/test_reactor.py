@@ -116,6 +116,15 @@ class TimingTests(ReactorCase):
         await eventually(lambda: not timer.stats().pending)
         self.assertEqual(sorted(fired), list(range(40_000)))
 
+    async def test_aCrowdThatIsOverdueInAnOuterRingIsNotOvertaken(self):
+        timer, fired = self.wheel(tick=0.01, ticksPerWheel=2), []
+        for _ in range(50_000):
+            timer.callLater(0.1, fired.append, "crowd")
+        timer.callLater(0.15, fired.append, "last")
+        time.sleep(0.2)
+        await eventually(lambda: not timer.stats().pending)
+        self.assertEqual(fired.index("last"), 50_000)
+
     def test_farOffCallsLetTheReactorSleep(self):
         timer, before, now = self.wheel(tick=0.001), set(reactor.getDelayedCalls()), time.time()
         call = timer.callLater(3600, print)
@@ -129,6 +138,7 @@ class TimingTests(ReactorCase):
         await sleep(0)  # for trial to set its timeout
         timer, before = self.wheel(tick=0.01), set(reactor.getDelayedCalls())
         for turnsBetween in [(0, 0), (1, 0), (0, 1), (1, 1)]:
+            await sleep(0)  # out of the wheel's turn
             call = timer.callLater(0.03, str)
             for _ in range(turnsBetween[0]):
                 await sleep(0)
