@@ -50,7 +50,7 @@ def watch(port: int, count: int) -> None:
         while selector.get_map():
             for (connection, _, _, state), _ in selector.select():
                 if not (data := connection.recv(1 << 20)):
-                    raise ConnectionError(f"a watch ended before {state[0]}, with {state[1][-400:]}")
+                    raise ConnectionError(f"a watch ended early, with {state[1][-400:]}")
                 state[1] = state[1][-1000:] + data[-1000:]
                 if state[0] in state[1]:
                     selector.unregister(connection)
