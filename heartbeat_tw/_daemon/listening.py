@@ -116,7 +116,7 @@ def fitFileLimit(reactor: Any) -> None:
         wanted = [_FD_SETSIZE]
         _log.warn(
             "the select reactor holds only about 1,000 connections; "
-            "for more, start with --reactor=kqueue (macOS, BSD) or --reactor=epoll (Linux)"
+            "for more, start with --reactor=kqueue (macOS) or --reactor=epoll (Linux)"
         )
     for soft in wanted:
         with contextlib.suppress(ValueError, OSError):

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,9 @@ from heartbeat_tw._wire.values import BadInput
 
 TICK = 0.05
 STOP_WITHIN = 20  # seconds
+# Both are short so that the journal's thread stores one batch while the next is being parsed.
+_TIME_SLICE = 0.002
+_SWITCH_INTERVAL = 0.0002
 
 _log = Logger(namespace="heartbeat_tw.daemon")
 
@@ -48,7 +52,7 @@ class Daemon(Service):
         self._fatal = Fatal(reactor)
         self._access = Access(options["tokens"], options["allow-anonymous"])
         self._timer = timer = HashedWheelTimer(TICK, name="registry", clock=reactor)
-        self._supervisor = supervisor = Supervisor(timer, self._fatal.exit)
+        self._supervisor = supervisor = Supervisor(timer, self._fatal.exit, _TIME_SLICE)
         self._disk = ThreadPool(0, 1, "state file")  # Name look-ups could fill the reactor's.
         targets = _targets(options["webhooks"], reactor)
         policy = Policy(options["ttl"], options["retention"], tuple(each.key for each in targets))
@@ -63,10 +67,8 @@ class Daemon(Service):
             self._ports.serveLinks(self._cluster.acceptLink)
 
     def _standAlone(self, policy: Policy) -> Front:
-        path, inThread = (
-            self._options["state"],
-            partial(deferToThreadPool, self._reactor, self._disk),
-        )
+        path = self._options["state"]
+        inThread = partial(deferToThreadPool, self._reactor, self._disk)
         storage = None if path == ":memory:" else SQLiteJournal(path, inThread)
         return LoneRegistry(self._timer, self._supervisor, policy, storage)
 
@@ -105,6 +107,7 @@ class Daemon(Service):
             self.privilegedStartService()
         super().startService()  # type: ignore[no-untyped-call]
         installWheel(self._reactor)  # for its cheaper dispatch of each read
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         self._fatal.watch()
         if self._cluster:
             kinds = prefixes(self._options["http"])

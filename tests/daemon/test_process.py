@@ -239,7 +239,6 @@ class SurvivalTests(TestCase):
         await daemon.beat("newer")
 
     async def test_repliesToALateReaderAreWholeAndInOrder(self):
-        """Replies go straight to the socket until it fills, and then through the buffer."""
         daemon = await Daemon(self).start()
         count = 30_000
 

@@ -190,7 +190,9 @@ class OperatorTests(RouteCase):
         self.assertEqual(listed, {"maintenance": [{"service": "web", "id": "a", **window}]})
         self.assertEqual((self.rig.state("a"), self.rig.state("b")), ("stale", "up"))
         self.assertIsNone(self.ok("DELETE", "/v1/maintenance/web/a")["maintenance"])
-        self.assertIsNone(self.ok("PUT", "/v1/maintenance/web")["maintenance"]["until"])
+        self.assertIsNone(
+            self.ok("PUT", "/v1/maintenance/web", b'{"for": null}')["maintenance"]["until"]
+        )
         self.assertEqual(self.ok("GET", "/v1/services/web?state=up")["members"], [])
         self.ok("DELETE", "/v1/maintenance/web")
         self.assertEqual((self.rig.state("a"), self.rig.state("b")), ("up", "up"))

@@ -138,9 +138,10 @@ def _declared(request: Request, known: Sequence[str]) -> dict[str, str]:
             raise BadInput(f"unknown parameter {shown(key)}; {expected}")
         if name in parameters:
             raise BadInput(f"the parameter {name} is given twice")
-        if not isinstance(value, str | int | float):
+        if not isinstance(value, str | int | float | None):
             raise BadInput(f"{name} must be text or a number, not {shown(value)}")
-        parameters[name] = str(value)
+        if value is not None:
+            parameters[name] = str(value)
     return parameters
 
 
