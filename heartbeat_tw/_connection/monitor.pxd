@@ -5,7 +5,6 @@ from heartbeat_tw._connection.rules cimport inStep, pingDue, spread
 from heartbeat_tw._connection.stats cimport Counters
 
 cdef double inf, SHORTEST
-cdef long long _turn
 cdef object READER, ALL, HEARD, PINGED, OPEN, CLOSING, ENDED
 cdef Counters COUNTERS
 
@@ -26,7 +25,6 @@ cdef class Monitor(IdleMonitor):
     cdef _opened(self, double now)
     cdef _end(self)
     cdef _beginPings(self, double now)
-    cdef double _spread(self)
     cdef double _nextPing(self, double now)
     cdef double _nextLook(self, double now)
     cdef _pingIfDue(self, double now)

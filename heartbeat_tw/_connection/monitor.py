@@ -1,6 +1,7 @@
 """What a heartbeat adds to a monitor: pings, their answers, and the verdict."""
 
 from collections.abc import Callable
+from itertools import count
 from math import inf
 from random import randrange
 from typing import Any
@@ -36,8 +37,7 @@ BACKED_UP = 1 << 18  # bytes of our output that wait in this process
 SPARE_ANSWERS = 16  # pings that are answered behind that, until the peer reads again
 
 _FALLBACK = MissedPings(3)
-_NOBODY: Waiters[bool] = Waiters()
-_turn = randrange(1 << 20)
+_turns = count(randrange(1 << 20))
 
 
 class Monitor(IdleMonitor):
@@ -122,14 +122,13 @@ class Monitor(IdleMonitor):
             self._deadWaiters.fire(None)
 
     def pause(self) -> None:
+        """No ping, verdict, `readerIdle` or `allIdle` until each pause has had its `resume`."""
         if self.phase is not ENDED:
             self._excusePause()
             self._pauses += 1
 
     def resume(self) -> None:
         if self._pauses:
-            if self.phase is OPEN:
-                self._inspect()  # activity that was found later would outdate the excuse
             self._excusePause()
             self._pauses -= 1
             if self._pingWanted:
@@ -139,15 +138,10 @@ class Monitor(IdleMonitor):
     # Pings
 
     def _beginPings(self, now: float) -> None:
-        self._lastPingAt, self._plannedPingAt = now, now + self._spread()
+        self._lastPingAt, self._plannedPingAt = now, now + spread(self._interval, next(_turns))
         if self._pingWanted:
             self.pingNow()
         self._reschedule()
-
-    def _spread(self) -> float:
-        global _turn
-        _turn += 1
-        return spread(self._interval, _turn)
 
     def _nextPing(self, now: float) -> float:
         if self._pauses or self._handshaking:
@@ -182,7 +176,7 @@ class Monitor(IdleMonitor):
         if planned:
             self._plannedPingAt += self._interval
         else:  # after traffic or a stall, which other connections may have shared
-            self._plannedPingAt = now + self._spread()
+            self._plannedPingAt = now + spread(self._interval, next(_turns))
         if not planned or self.lastRead < self._firstPingAt:
             self._inspect()  # there may be a backlog, and if it has moved, that is an answer
         if self.lastRead >= self._firstPingAt:
@@ -306,7 +300,7 @@ class Monitor(IdleMonitor):
         # The detector is not shown the stalls and excuses from before the first ping.
         quiet = self.timer.ranFor(heard) - self.timer.ranFor(pinged)
         quiet -= self._silence(HEARD).excused - self._silence(PINGED).excused
-        if pinged - quiet > heard + 1e-3:
+        if pinged - quiet > heard + SHORTEST:
             due = self._ask(pinged - max(quiet, 0.0), pinged)
         return self._dueAt(PINGED, due - pinged, now)
 
@@ -364,7 +358,7 @@ class Monitor(IdleMonitor):
     def _stopListening(self) -> Waiters[bool]:
         if self._listening is not None:
             self._listening.undo()
-        waiters = self._heardWaiters or _NOBODY
+        waiters = self._heardWaiters or Waiters()
         self._listening = self._heardWaiters = None
         return waiters
 

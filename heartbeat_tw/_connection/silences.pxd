@@ -26,3 +26,4 @@ cdef class Silences(Taps):
     cdef _excusePause(self)
     cdef _paused(self)
     cdef _inspect(self)
+    cdef bint _sampleOutflow(self)

@@ -85,6 +85,8 @@ class Silences(Taps):
         """Bring the account of pauses up to now. Call it before one begins or ends."""
         now = self._now()
         if self.phase is OPEN and (self._pauses or self._readingPaused):
+            if self._pauses and self._onSocket:
+                self._sampleOutflow()  # activity that was found later would outdate the excuse
             self._excuse(self._pausedAt, now)
         self._pausedAt = now
 
@@ -104,21 +106,23 @@ class Silences(Taps):
 
     def _inspect(self) -> None:
         """Bring the timestamps and excuses up to date with what no tap can see."""
-        stuck = False
-        if self._onSocket:
-            outflow = self._outflow or Outflow()
-            outflow.sample(self.wire)
-            if outflow.backlog or outflow.heldFor:  # else the next sample needs nothing from it
-                self._outflow = outflow
-            stuck = outflow.stuck
-            movedAt = self._now() - outflow.stillFor
-            if outflow.drained:
-                self.lastRead = max(self.lastRead, movedAt)
-            elif outflow.heldFor and not outflow.backlog:  # it came and went between two samples
-                self._excuse(movedAt - outflow.heldFor, movedAt)
-            if outflow.drained or (outflow.heldFor and outflow.moved):
-                self.lastWrite = max(self.lastWrite, movedAt)
-        else:
+        if not self._onSocket:
             self._followUpgrade()
+        stuck = self._onSocket and self._sampleOutflow()
         if self._readingPaused and not stuck and not self._disconnecting():
             self._excusePause()
+
+    def _sampleOutflow(self) -> bool:
+        """Count a backlog that has moved as activity, and return whether one is stuck."""
+        outflow = self._outflow or Outflow()
+        outflow.sample(self.wire)
+        if outflow.backlog or outflow.heldFor:  # else the next sample needs nothing from it
+            self._outflow = outflow
+        movedAt = self._now() - outflow.stillFor
+        if outflow.drained:
+            self.lastRead = max(self.lastRead, movedAt)
+        elif outflow.heldFor and not outflow.backlog:  # it came and went between two samples
+            self._excuse(movedAt - outflow.heldFor, movedAt)
+        if outflow.drained or (outflow.heldFor and outflow.moved):
+            self.lastWrite = max(self.lastWrite, movedAt)
+        return outflow.stuck

@@ -6,6 +6,7 @@ monitor runs on Twisted's own TCP transport, over a kernel that is simulated.
 """
 
 import errno
+import itertools
 import random
 import socket
 from collections import Counter
@@ -17,7 +18,7 @@ from twisted.internet.testing import MemoryReactor
 from twisted.trial.unittest import SynchronousTestCase
 
 from heartbeat_tw import Deadline, HashedWheelTimer, HeartbeatProtocol, MissedPings
-from heartbeat_tw._connection import monitorOf, outflow
+from heartbeat_tw._connection import monitor, monitorOf, outflow
 
 STEP = 0.125  # exact in binary, as all the times here are
 GRACE = 5
@@ -109,6 +110,7 @@ class World:
 
     def __init__(self, case, seed, idleTimes):
         self.case, self.seed, self.chance = case, seed, random.Random(seed)
+        case.patch(monitor, "_turns", itertools.count(self.chance.randrange(1000)))
         pick = self.chance.choice
         self.clock = Clock()
         self.timer = HashedWheelTimer(tick=STEP, clock=self.clock)
@@ -273,7 +275,7 @@ class ModelTests(SynchronousTestCase):
         self.explore(stall=1)
 
     def test_backlogs(self):
-        self.explore(backlog=1, pause=0.3, resume=1.5)
+        self.explore(backlog=1, pause=0.8, resume=1.5)
 
     def test_verdictsThroughStallsAndPauses(self):
         pauses = {"pause": 0.5, "resume": 1.5, "stopReading": 0.5, "startReading": 1.5}
