@@ -60,8 +60,13 @@ class ReasonTests(SynchronousTestCase):
 class LogTests(SynchronousTestCase):
     def setUp(self):
         self.events = []
-        globalLogPublisher.addObserver(self.events.append)
-        self.addCleanup(globalLogPublisher.removeObserver, self.events.append)
+
+        def observe(event):
+            if event.get("log_namespace") == "heartbeat_tw.connection":
+                self.events.append(event)
+
+        globalLogPublisher.addObserver(observe)
+        self.addCleanup(globalLogPublisher.removeObserver, observe)
 
     def crowd(self, size):
         first = SimulatedConnection(Idler())
