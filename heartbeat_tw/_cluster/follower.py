@@ -166,7 +166,10 @@ class LeaderLink:
             if not reached and self._timer.monotonic() - since < WAIT:
                 return
             answered.popleft()
-            finish(jobs) if reached else refuse(jobs, Unavailable("the daemon is catching up"))
+            if reached:
+                finish(jobs)
+            else:
+                refuse(jobs, Unavailable("the daemon is catching up"))
 
     def sayGoodbye(self) -> None:
         self._send(goodbye=True)

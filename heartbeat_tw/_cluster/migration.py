@@ -84,8 +84,8 @@ async def _lockOut(connection: Connection, marker: Node) -> None:
     """The older release reads the marker on each connection, and then lists itself."""
     if running := await connection.children(_DAEMONS):
         raise Unusable(
-            f"{len(running)} of the older release's daemons still use the znodes; "
-            "stop them, and this one will upgrade those"
+            f"daemons of the older release are still running ({len(running)}); "
+            "once they are stopped, this one will upgrade the znodes"
         )
     locked = encode({"format": FORMAT, "from": 1})
     await connection.transact(

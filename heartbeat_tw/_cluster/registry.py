@@ -8,8 +8,8 @@ from math import inf
 from twisted.logger import Logger
 
 from heartbeat_tw._cluster.coordinator import Coordinator
-from heartbeat_tw._cluster.leader import HELD_UP
 from heartbeat_tw._cluster.link import Dialer, Link
+from heartbeat_tw._cluster.proxies import HELD_UP
 from heartbeat_tw._cluster.relay import Job, Relay, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.roles import Roles
@@ -93,7 +93,7 @@ class ClusterRegistry:
         self._pulse.cancel()
         await self._roles.stop()
         self._relay.detach()
-        refuse(self._relay.takeWaiting(), Unavailable("the daemon is stopping"))
+        refuse(self._relay.takeWaiting(all=True), Unavailable("the daemon is stopping"))
 
     def acceptLink(self) -> Link:
         return Link(self._roles.accept)
@@ -151,7 +151,7 @@ class ClusterRegistry:
             self.pings += 1
             self._relay.ping(session)
         else:
-            self._relay.turnAway()
+            self._turnAway()
             session.hangUp()
 
     def close(self, session: Session) -> None:
@@ -178,7 +178,7 @@ class ClusterRegistry:
     def _reviewed(self) -> None:
         roles, problem = self._roles, self.problem
         if not roles.vouching:
-            self._relay.turnAway()
+            self._turnAway()
         self._answerAlone()
         if problem != self._logged:
             self._logged = problem
@@ -196,15 +196,18 @@ class ClusterRegistry:
         if self._relay.upstream is not None:
             return
         leaderless = self._timer.monotonic() - self._roles.leaderlessAt < 4 * PROBE
-        if leaderless or self._relay.overdue:
-            jobs = self._relay.takeWaiting()
-            for job in jobs:
-                try:
-                    if not (leaderless and self._isPlain(job)):
-                        raise Unavailable(self.problem or _NO_LEADER)
-                except (BadInput, Unavailable) as error:
-                    job.error = error
-            finish(jobs)
+        jobs = self._relay.takeWaiting(all=leaderless)
+        for job in jobs:
+            try:
+                if not (leaderless and self._isPlain(job)):
+                    raise Unavailable(self.problem or _NO_LEADER)
+            except (BadInput, Unavailable) as error:
+                job.error = error
+        finish(jobs)
+
+    def _turnAway(self) -> None:
+        if self._relay.turnAway() and self._roles.link:  # Its end has the leader let go of them.
+            self._roles.link.end("it may have been replaced")
 
     def _isPlain(self, job: Job) -> bool:
         request, session = job.request, job.client.session if job.client else None

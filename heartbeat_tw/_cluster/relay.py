@@ -12,7 +12,7 @@ from itertools import count
 from math import inf
 from typing import Protocol
 
-from heartbeat_tw._cluster.timing import WAIT
+from heartbeat_tw._cluster.timing import SESSION_WAIT, WAIT
 from heartbeat_tw._registry.commit import Commit
 from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.requests import Beat, Hold, Leave, Request, Restore
@@ -133,11 +133,6 @@ class Relay:
         """Whether the leader has yet to hear of some of our members."""
         return bool(self._untold)
 
-    @property
-    def overdue(self) -> bool:
-        """Whether there has been no leader for longer than a request should wait."""
-        return self.upstream is None and self._timer.monotonic() - self._detachedAt > WAIT
-
     def job(self, request: Request, session: Session | None) -> Job:
         if session is None:
             return Job(request, None)
@@ -177,12 +172,13 @@ class Relay:
             client.holds.clear()
             client.session.hangUp()
 
-    def turnAway(self) -> None:
-        """Close every session without telling the leader, which would make its members stale."""
+    def turnAway(self) -> bool:
+        """Close any sessions, without telling the leader, which would make their members stale."""
         clients, self._clients, self._numbered = self._clients, {}, {}
         self._untold.clear()
         for session in clients:
             session.hangUp()
+        return bool(clients)
 
     def attach(self, upstream: Upstream, pingedSince: float) -> None:
         """Pings after `pingedSince` may not have reached any leader."""
@@ -200,10 +196,11 @@ class Relay:
         self._untold.clear()
         self._next.cancel()
 
-    def takeWaiting(self) -> list[Job]:
-        """Call it only while there is no leader."""
-        queues, self._queues = self._queues, OrderedDict()
-        return [job for queue in queues.values() for job in queue if job]
+    def takeWaiting(self, all: bool) -> list[Job]:
+        """While there is no leader: `all` of the jobs, or those that have waited long enough."""
+        waited = inf if all else self._timer.monotonic() - self._detachedAt
+        due = [client for client in self._queues if waited > (SESSION_WAIT if client else WAIT)]
+        return [job for client in due for job in self._queues.pop(client) if job]
 
     def wake(self) -> None:
         if self.upstream and (self._queues or self._untold):

@@ -11,6 +11,7 @@ PULSE = 0.1  # between the leader's messages on a link, each of which the follow
 LATE = 0.35  # a follower that has not answered for this long may have pings to tell of
 FRESH = 1.0  # a request that was held up for longer may have been overtaken by its client's next
 WAIT = 2.0  # for a leader, before requests are refused
+SESSION_WAIT = 0.3  # the same on a session, whose pongs are behind them and must not be late
 PROBE = 0.5  # between questions to ZooKeeper, or to the other daemons in its absence
 STORE = 1.5  # for an answer from ZooKeeper, before changes are refused
 OUT_OF_DATE = 4.0  # without proof that the view is current, before readers are told

@@ -86,7 +86,7 @@ class MigrationTests(SimulatedCase):
         before = dict(self.zookeeper.znodes)
         self.a.start()
         self.wait(10)
-        self.assertIn("2 of the older release's daemons still use", self.a.front.problem)
+        self.assertIn("older release are still running (2)", self.a.front.problem)
         self.assertEqual((self.a.front.ready, self.zookeeper.znodes), (False, before))
         self.stopOlder()
         self.assertWhole(self.a)
