@@ -37,6 +37,10 @@ from tests.simulation import ensemble
 from tests.simulation.world import LoneDaemon, Receiver, simulated
 
 SLACK = 0.5  # seconds by which the oracle may be the later with a verdict
+FAULTS = (
+    *("kill", "stop", "freeze", "expire", "stopZooKeeper", "failWebhook"),
+    *("loseZooKeeper", "loseDaemons", "loseSome", "loseAll"),
+)
 
 
 def change(**fields):
@@ -60,8 +64,9 @@ def members(view):
 
 
 class Scenario:
-    def __init__(self, world, length):
+    def __init__(self, world, length, faults):
         self.world, self.random, self.daemons = world, world.random, world.daemons
+        self.faults = faults
         self.calm = self.random.random() < 0.15
         self.clock = world.process()
         self.endsAt = world.network.now + length
@@ -290,23 +295,13 @@ class Scenario:
         while self.busy:
             await self.pause(0, 3)
             daemon = random.choice(world.leaders() * 2 + self.daemons)
-            others = [other.ip for other in self.daemons if other is not daemon]
-            fault = random.choice(
-                [
-                    *(self.kill, self.stop, self.freeze, self.expire, self.stopZooKeeper),
-                    partial(self.cut, [ensemble.IP]),
-                    partial(self.cut, others),
-                    partial(self.cut, [ensemble.IP, *others]),
-                    partial(self.cut, [ensemble.IP, *others[:1]]),
-                    self.failWebhook,
-                ]
-            )
+            name = random.choice(self.faults)
             if daemon.process.running and daemon.process.ports:
-                name = getattr(fault, "__name__", None) or f"cut from {fault.args[0]}"
                 self.note("FAULT", name, daemon, "(leader)" * daemon.front.leading)
                 # Too short for a takeover; long enough; and past the end of a session and a lease.
                 share = random.choice([(0, 0.1), (0.1, 0.45), (0.45, 0.7), (0.45, 0.7), (1, 2.5)])
-                await fault(daemon, self.pause(*(world.session * each for each in share)))
+                meanwhile = self.pause(*(world.session * each for each in share))
+                await getattr(self, name)(daemon, meanwhile)
                 self.note("MENDED", name, daemon)
 
     async def kill(self, daemon, meanwhile):
@@ -337,8 +332,21 @@ class Scenario:
         await meanwhile
         self.world.ensemble.start()
 
-    async def cut(self, others, daemon, meanwhile):
-        self.world.network.cut(daemon.ip, others)
+    def loseZooKeeper(self, daemon, meanwhile):
+        return self.cut(daemon, meanwhile, [ensemble.IP], 0)
+
+    def loseDaemons(self, daemon, meanwhile):
+        return self.cut(daemon, meanwhile, [], len(self.daemons))
+
+    def loseSome(self, daemon, meanwhile):
+        return self.cut(daemon, meanwhile, [ensemble.IP], 1)
+
+    def loseAll(self, daemon, meanwhile):
+        return self.cut(daemon, meanwhile, [ensemble.IP], len(self.daemons))
+
+    async def cut(self, daemon, meanwhile, addresses, daemons):
+        others = [other.ip for other in self.shuffled() if other is not daemon]
+        self.world.network.cut(daemon.ip, addresses + others[:daemons])
         await meanwhile
         self.world.network.mend(daemon.ip)
 
@@ -457,7 +465,7 @@ async def restoreTo(daemon, snapshot):
     await reader.restoreTo(SimpleNamespace(submit=submit))
 
 
-def run(seed, length=10):
+def run(seed, length=10, faults=FAULTS):
     """Raises `AssertionError`, with the story of the run."""
     scenario = None
     # So small a journal would otherwise never be compacted.
@@ -467,7 +475,7 @@ def run(seed, length=10):
             compacting,
             simulated(seed, size=3 + (seed % 11 == 10), session=[4, 10][seed % 2]) as world,
         ):
-            scenario = Scenario(world, length)
+            scenario = Scenario(world, length, faults)
             scenario.run()
     except Exception as error:
         story = "\n".join(scenario.story if scenario else ())

@@ -16,7 +16,7 @@ class SeedTests(SynchronousTestCase):
         self.patch(election, "fence", lambda leader: [])
         with self.assertRaisesRegex(AssertionError, "seed .*(two events are|differs by|shows)"):
             for seed in range(PARTS * SEEDS):
-                run(seed)
+                run(seed, faults=["loseZooKeeper"])  # All faults take some 50 seeds to show it.
 
 
 def _part(first):
