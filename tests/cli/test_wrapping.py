@@ -175,7 +175,8 @@ class WatchTests(CommandCase):
         runs.touch()
 
         async def ran(*expected):
-            await eventually(lambda: runs.read_text().split("end\n")[:-1] == list(expected))
+            await eventually(lambda: runs.read_text().count("end\n") >= len(expected))
+            self.assertEqual(runs.read_text().split("end\n")[: len(expected)], list(expected))
 
         watch = self.spawn("watch", "web", "--exec", "cat >> runs; echo end >> runs; [ ! -e bad ]")
         await ran("")
