@@ -69,6 +69,7 @@ TABLES = {
         "lines-wheel": Row("the same under `--reactor=wheel`", twisted(servers.lines, wheel=True)),
         "epoll": Row("a bare epoll loop in Python, which judges nobody", epoll),
         "bare": Row("a bare Twisted protocol with `socket.send`, likewise", twisted(servers.bare)),
+        "bare-wheel": Row("the same under `--reactor=wheel`", twisted(servers.bare, wheel=True)),
         "netty": Row("Netty, `IdleStateHandler`", netty, warmUp=4),
         "mixin": Row(MIXIN, twisted(servers.timeoutMixin)),
     },

@@ -30,7 +30,7 @@ _REFUSAL = {
     ERROR_DESCRIPTION: b"Unhandled Command: %r" % _COMMAND,
 }
 
-# Our own answer and a stock peer's, which are not parsed: that saves a fifth of a heartbeat.
+# Our own answer and a stock peer's, which cost much less to compare than to parse.
 _ANSWERS = (AmpBox({ANSWER: _TAG}).serialize(), AmpBox({ERROR: _TAG, **_REFUSAL}).serialize())
 
 

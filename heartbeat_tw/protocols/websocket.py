@@ -131,12 +131,13 @@ def _watching(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None
 
     @wraps(original)
     def negotiationStarted(self: Any, transport: Any) -> None:
-        isWire = isinstance(transport, _WebSocketWireProtocol)
-        if isWire and not isinstance(transport._wsconn, _Framing):
+        if not isinstance(transport, _WebSocketWireProtocol):  # a test's fake: nothing to watch
+            self.transport = transport
+        elif not isinstance(transport._wsconn, _Framing):
             self._heartbeatFraming = _Framing(self, transport)
             self.makeConnection(transport.transport)  # which comes back here
-        else:
-            original(self, transport)
+            return
+        original(self, transport)
 
     negotiationStarted.watches = True  # type: ignore[attr-defined]
     return negotiationStarted

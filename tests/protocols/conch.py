@@ -1,5 +1,7 @@
 """The least conch server and client that can log in. The benchmarks use them too."""
 
+import warnings
+
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from twisted.conch.avatar import ConchUser
 from twisted.conch.error import ValidPublicKey
@@ -7,6 +9,8 @@ from twisted.conch.ssh import connection, factory, keys, transport, userauth
 from twisted.cred.credentials import ISSHPrivateKey
 from twisted.cred.portal import Portal
 from twisted.internet.defer import succeed
+
+warnings.filterwarnings("ignore", "DSA is deprecated")  # conch names it whenever it reads a key
 
 
 def newKey():

@@ -202,7 +202,7 @@ class RealPeerTests(TestCase):
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
             *("--disable-background-networking", "--ignore-certificate-errors"),
             *(f"--user-data-dir={directory}", page.as_uri()),
-            env={**os.environ, "TMPDIR": str(directory)},
+            env={**os.environ, "HOME": str(directory), "TMPDIR": str(directory)},
         )
         await self.stayUntilFrozen(4, browser)
 

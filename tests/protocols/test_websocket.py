@@ -149,6 +149,11 @@ class DefinitionTests(SynchronousTestCase):
 
         self.assertIn("WebSocketHeartbeat", str(raised.exception))
 
+    def test_fakeTransportOfAUsersTest(self):
+        ours, fake = Recording(), object()
+        ours.negotiationStarted(fake)
+        self.assertEqual((ours.events, ours.transport), (["started"], fake))
+
     def test_anExistingClassInEitherOrder(self):
         class Existing:
             starts = 0
