@@ -26,7 +26,7 @@ class LeaderLink:
     """
     An `Upstream`. An answer is given to its client only when our view shows the change.
 
-    @param changed: Is called when the link has ended, or there is more of the journal to read.
+    @param changed: Is called when the link has ended, or has brought news of the other daemons.
     @ivar heardAt: The leader has had all that we had sent by this time.
     @ivar vouchedAt: Until when it was known to be the leader.
     @ivar currentAt: Until when our view was known to be current.
@@ -43,7 +43,6 @@ class LeaderLink:
         timer: HashedWheelTimer,
         changed: Callable[[], object],
     ) -> None:
-        self.leader = leader
         self.heardAt = timer.monotonic()
         self.vouchedAt = self.currentAt = -inf
         self.storing = True

@@ -14,6 +14,7 @@ from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.requests import (
     Hold,
     Request,
+    Restore,
     decodeRequest,
     encodeError,
 )
@@ -23,6 +24,7 @@ from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.values import BadInput
 
 HELD_UP = "the request was held up on its way, and may be out of date"
+TIMELESS = (Hold, Restore)  # These replace nothing, however late they come.
 
 
 class Leading(Protocol):
@@ -179,7 +181,7 @@ class FollowerLink:
         for ticket, number, process, fields in message.get("requests", ()):
             try:
                 request = decodeRequest(fields)
-                if late and not isinstance(request, Hold):
+                if late and not isinstance(request, TIMELESS):
                     raise Unavailable(HELD_UP)
             except Unavailable as error:
                 self._answered([ticket], error)

@@ -9,7 +9,7 @@ from twisted.logger import Logger
 
 from heartbeat_tw._cluster.coordinator import Coordinator
 from heartbeat_tw._cluster.link import Dialer, Link
-from heartbeat_tw._cluster.proxies import HELD_UP
+from heartbeat_tw._cluster.proxies import HELD_UP, TIMELESS
 from heartbeat_tw._cluster.relay import Job, Relay, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.roles import Roles
@@ -136,14 +136,15 @@ class ClusterRegistry:
             raise Unavailable(
                 self.problem or ("the daemon is stopping" if self._stopped else _NO_LEADER)
             )
-        if now - self._pulsedAt > FRESH or now < self._heldUpUntil:
+        heldUp = now - self._pulsedAt > FRESH or now < self._heldUpUntil
+        if heldUp and not isinstance(request, TIMELESS):
             raise Unavailable(HELD_UP)
         job = self._relay.job(request, session)
         self._relay.submit(job)
         self._answerAlone()
-        self.beats += type(request) is Beat
         if job.error and job.done:
             raise job.error
+        self.beats += type(request) is Beat
         return None if job.done else job
 
     def ping(self, session: Session) -> None:

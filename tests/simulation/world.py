@@ -213,7 +213,7 @@ def simulated(seed=0, size=3, session=10):
         stack.callback(random.setstate, random.getstate())
         random.seed(seed)
         stack.enter_context(patch.object(secrets, "token_hex", lambda n: names.randbytes(n).hex()))
-        stack.enter_context(patch.object(monitor, "_turn", seed, create=True))  # spreads pings
+        stack.enter_context(patch.object(monitor, "_turns", count(seed)))  # spreads pings
         globalLogPublisher.addObserver(observe)
         stack.callback(globalLogPublisher.removeObserver, observe)
         try:

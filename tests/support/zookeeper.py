@@ -7,10 +7,10 @@ from examples.local_cluster import JAR, zookeeper
 from tests.support.ports import freePort
 
 
-def facts(port, command=b"srvr"):
-    """What the server says; nothing while it is not serving, when it may also never hang up."""
+def facts(port):
+    """What `srvr` says; nothing while it is not serving, when it may also never hang up."""
     with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1) as asking:
-        asking.sendall(command)
+        asking.sendall(b"srvr")
         with asking.makefile() as answer:
             return dict(line.strip().split(": ", 1) for line in answer if ": " in line)
     return {}
