@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from benchmarks import servers
 from benchmarks.harness import Chart, Table, progress
 
-MEMBERS = 25  # on each connection
-ROUNDS = 100  # a second
+MEMBERS = 100  # on each connection
+ROUNDS = 100  # a second, at most
 
 
 def run(quick: bool) -> Iterator[Table | Chart]:
-    seconds, samples = 6 if quick else 45, []
+    seconds, samples = 6 if quick else 70, []
     with servers.Daemon("--retention=2") as daemon:
         held: deque[socket.socket] = deque()
 
