@@ -8,7 +8,7 @@ JOBS ?= 6
 DECLARATIONS = $(wildcard heartbeat_tw/*/*.pxd)
 BUILT_FROM = setup.cfg setup.py $(DECLARATIONS) $(wildcard $(DECLARATIONS:.pxd=.py))
 
-.PHONY: run test trial lint bench bench-quick
+.PHONY: run test trial simulate lint bench bench-quick
 
 run: $(VENV)/.has-zookeeper
 	$(BIN)/twistd -n --pidfile= heartbeat $(ARGS)
@@ -18,6 +18,9 @@ test: $(VENV)/.has-test
 
 trial: $(VENV)/.has-test
 	$(BIN)/python -m twisted.trial --jobs=$(JOBS) $(or $(ARGS),tests)
+
+simulate: $(VENV)/.has-test
+	$(BIN)/python -m tests.simulation $(or $(ARGS),20000)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shlex
 import signal
 import sys
@@ -15,12 +14,12 @@ from twisted.web.client import Agent
 
 from tests.cli.support import HEARTBEATCTL, CommandCase, LocalDaemon
 from tests.client.nginx import nginxCommand
+from tests.support import manual
 from tests.support.real import ROOT, Child, eventually, freePort, listening, need, sleep
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / "how-to" / f"{page}.md").read_text("utf-8")
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+    return manual.blocks(ROOT / "docs" / "how-to" / f"{page}.md", language)
 
 
 def cronCommand(page):

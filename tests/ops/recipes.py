@@ -1,16 +1,16 @@
 """The how-tos' own text, for the tests that follow it."""
 
-import re
+from tests.support import manual
 
-from tests.support.real import ROOT
+HOW_TO = manual.ROOT / "docs" / "how-to"
 
 
 def page(name):
-    return (ROOT / "docs" / "how-to" / f"{name}.md").read_text("utf-8")
+    return (HOW_TO / f"{name}.md").read_text("utf-8")
 
 
 def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.M | re.S)
+    return manual.blocks(HOW_TO / f"{name}.md", language)
 
 
 def block(name, language, holding):

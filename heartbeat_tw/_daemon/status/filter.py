@@ -38,7 +38,7 @@ def condition(member: MemberEntry) -> str:
     return CONFLICT if member.conflict and member.state != DOWN else member.state
 
 
-class Term(NamedTuple):
+class SearchTerm(NamedTuple):
     """`select` takes members by the list, since a call for each of a million is too slow."""
 
     matchesService: Callable[[str], bool]
@@ -58,7 +58,7 @@ class Filter:
             raise BadInput(f"a filter takes at most {MAX_WORDS} words")
         named: set[str] = set()
         self.ids: set[str] = set()
-        self._terms: list[Term] = []
+        self._terms: list[SearchTerm] = []
         for rawKey, rawValue in words:
             key, value = _unquoted(rawKey).lower(), _unquoted(rawValue)
             if key in ("", "state") and rawValue.lower() in CONDITIONS:
@@ -68,7 +68,7 @@ class Filter:
                 self.ids.add(f"{rawKey}={rawValue}" if key not in ("", "id") else value)
         self.conditions = named or set(CONDITIONS)
 
-    def termsFor(self, service: str) -> list[Term]:
+    def termsFor(self, service: str) -> list[SearchTerm]:
         """What the service's name leaves for its members to match."""
         name = service.lower()
         return [term for term in self._terms if not term.matchesService(name)]
@@ -81,7 +81,7 @@ class Filter:
         )
 
 
-def select(terms: list[Term], members: Members) -> Members:
+def select(terms: list[SearchTerm], members: Members) -> Members:
     for term in terms:
         members = term.select(members)
     return members
@@ -98,7 +98,7 @@ class _Results(dict[str, bool]):
         return result
 
 
-def _text(word: str) -> Term:
+def _text(word: str) -> SearchTerm:
     escaped = quoted(word)[1:-1]
     inString, inNumber = f'"{escaped}', f":{escaped}"
     # 4.1 is more likely a version than the middle of 10.4.1.7.
@@ -118,10 +118,10 @@ def _text(word: str) -> Term:
             )
         ]
 
-    return Term(lambda service: word in service, lambda id: word in id, select)
+    return SearchTerm(lambda service: word in service, lambda id: word in id, select)
 
 
-def _pair(key: str, value: str) -> Term:
+def _pair(key: str, value: str) -> SearchTerm:
     """Metadata is searched as the compact JSON that it is kept in: parsing it is too slow."""
     values = rf"(?:{re.escape(quoted(value))}|{re.escape(value)}[,}}])" if value else ""
     search = re.compile(f"{re.escape(quoted(key))}:{values}").search
@@ -134,7 +134,7 @@ def _pair(key: str, value: str) -> Term:
             return [m for m in members if (m.record.address or "").lower() == value]
         return [m for m in members if inMeta[m.record.meta]]
 
-    return Term(
+    return SearchTerm(
         lambda service: (key, value) == ("service", service),
         lambda id: (key, value) == ("id", id),
         select,

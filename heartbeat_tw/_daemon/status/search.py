@@ -11,7 +11,14 @@ from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 from heartbeat_tw._daemon.listing import slices, troubled
-from heartbeat_tw._daemon.status.filter import CONDITIONS, Filter, Members, Term, condition, select
+from heartbeat_tw._daemon.status.filter import (
+    CONDITIONS,
+    Filter,
+    Members,
+    SearchTerm,
+    condition,
+    select,
+)
 from heartbeat_tw._registry.entries import Outage
 from heartbeat_tw._registry.events import Event
 from heartbeat_tw._registry.roster import Roster, Service
@@ -107,7 +114,7 @@ class MemberSearch:
         lowest.add([(-m.since, m) for m in members if m.since >= oldest])
         return len(members)
 
-    def _addUp(self, service: Service, terms: list[Term]) -> Search[int]:
+    def _addUp(self, service: Service, terms: list[SearchTerm]) -> Search[int]:
         """With nothing to match, the first in order are all that need be looked at."""
         lowest, matched = self._lowest[UP], 0
         for members in _everyone(service) if terms else slices(self._roster, service.name):
