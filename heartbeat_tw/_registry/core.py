@@ -21,7 +21,7 @@ from heartbeat_tw._registry.entries import (
 from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.expiry import ROUNDING
 from heartbeat_tw._registry.interfaces import Journal, Policy
-from heartbeat_tw._registry.member import LONG_TTL, UNLISTED, Claim, Member
+from heartbeat_tw._registry.member import LONG_TTL, UNLISTED, Claim, Registration
 from heartbeat_tw._registry.requests import (
     Beat,
     Delivered,
@@ -53,7 +53,7 @@ def isPlain(view: View, policy: Policy, beat: Beat, session: Session | None) -> 
     entry = view.roster.get(beat.service, beat.id)
     if entry is None:
         return False
-    member = Member(beat.service, beat.id, entry.record, -inf, entry)
+    member = Registration(beat.service, beat.id, entry.record, -inf, entry)
     record = rivals.recordAfter(member, session, beat.change, _blank(policy))
     return record == entry.record and not member.beatsAreStored()
 
@@ -187,10 +187,10 @@ class Core:
         if problem := self.problem:
             raise Unavailable(problem)
 
-    def _register(self, service: str, id: str, record: Record) -> Member:
+    def _register(self, service: str, id: str, record: Record) -> Registration:
         if self._refusal or self._writer.problem:
             raise Unavailable(self.problem)
-        member = Member(service, id, record, self._now())
+        member = Registration(service, id, record, self._now())
         self._table.add(member)
         return member
 
@@ -273,12 +273,12 @@ class Core:
                 self._unlist(member, session)
         return self._writer.commit()
 
-    def _unlist(self, member: Member, sender: Session | None) -> None:
+    def _unlist(self, member: Registration, sender: Session | None) -> None:
         for session in self._reviewer.remove(member, LEFT):
             if session is not sender:
                 self._reviewer.dismiss(session)
 
-    def _amended(self, request: Start | Fail | SetSchedule) -> Member:
+    def _amended(self, request: Start | Fail | SetSchedule) -> Registration:
         self._checkWritable()
         member = self._table.get(request.service, request.id)
         if member is None:
@@ -300,7 +300,7 @@ class Core:
         member.job = jobs.failed(member.job, FailedRun(self._epoch(), reason, status))
         return self._reported(member)
 
-    def _reported(self, member: Member) -> Commit | None:
+    def _reported(self, member: Registration) -> Commit | None:
         if not member.tied():
             member.tieTo(None)
         member.heard = self._now()
@@ -366,6 +366,6 @@ class Core:
         return round(self._timer.seconds(), 3)
 
 
-def _onlyRanOnSchedule(member: Member) -> bool:
+def _onlyRanOnSchedule(member: Registration) -> bool:
     """With its schedule gone, a short `ttl` would have it alerted on at once."""
     return member.record.ttl <= LONG_TTL and not member.tied()

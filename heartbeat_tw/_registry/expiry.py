@@ -10,7 +10,7 @@ The only rule for deadlines: what state a member's facts give, and when they wil
 from math import inf
 
 from heartbeat_tw._registry.entries import CLOSED, HUNG, MISSED, SILENT
-from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Member
+from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Registration
 from heartbeat_tw._registry.schedule import DEFAULT_GRACE
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import DOWN, FORGOTTEN, STALE, UP
@@ -31,7 +31,7 @@ class Expiry:
         self._retention = retention
         self.deadlineFor = timer.deadlineFor
 
-    def verdict(self, member: Member, now: float) -> Verdict:
+    def verdict(self, member: Registration, now: float) -> Verdict:
         now += ROUNDING
         if member.job is not None and member.job.unresolved:
             return self._whileDown(member, member.job.unresolved, now)
@@ -49,7 +49,7 @@ class Expiry:
         stale = since + limit if entry.reason == SILENT else self._deadline(member, since, limit)
         return (STALE, SILENT, down) if now >= stale else (UP, None, stale)
 
-    def awaited(self, member: Member) -> tuple[float, float, str]:
+    def awaited(self, member: Registration) -> tuple[float, float, str]:
         """Since when something is awaited of it, for how long, and the reason if it never comes."""
         job, ttl = member.job, member.record.ttl
         if job is not None:
@@ -60,13 +60,13 @@ class Expiry:
                 return self.momentOf(job.due), grace, MISSED
         return member.lastHeard(), ttl, SILENT
 
-    def allowance(self, member: Member) -> float:
+    def allowance(self, member: Registration) -> float:
         """The time that a new core gives it, or 0 if its own deadline is later than that."""
         since, limit, _ = self.awaited(member)
         allowance = min(limit, LONG_TTL)
         return allowance if since + limit < member.handedOver + allowance else 0
 
-    def _deadline(self, member: Member, since: float, limit: float) -> float:
+    def _deadline(self, member: Registration, since: float, limit: float) -> float:
         deadline = self.deadlineFor(since, limit)
         if member.handedOver <= since:
             return deadline
@@ -74,7 +74,7 @@ class Expiry:
         left = max(0, min(allowance, 2 * allowance - (member.carried or 0)))
         return max(deadline, self.deadlineFor(member.handedOver, left))
 
-    def _whileDown(self, member: Member, reason: str, now: float) -> Verdict:
+    def _whileDown(self, member: Registration, reason: str, now: float) -> Verdict:
         """The retention starts again when maintenance ends, as only then is anyone told."""
         entry, retention = member.entry, self._retentionOf(member)
         if entry.state != DOWN:
@@ -83,7 +83,7 @@ class Expiry:
         # `since` is stored to the millisecond.
         return FORGOTTEN if now + 0.001 >= forgotten else DOWN, reason, forgotten
 
-    def _retentionOf(self, member: Member) -> float:
+    def _retentionOf(self, member: Registration) -> float:
         if member.job is not None and member.job.due is not None:
             return inf
         if self._retention is not None:

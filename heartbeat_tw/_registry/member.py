@@ -40,13 +40,13 @@ class Claim(NamedTuple):
         return self.heard + (self.record.stale or self.record.ttl)
 
 
-class Member:
+class Registration:
     """
     Times are on the wheel's monotonic timeline.
 
     @ivar entry: As it was last published.
     @ivar heard: Its own last beat; see `lastHeard`.
-    @ivar handedOver: When this core took it over, and began to give it time to be heard.
+    @ivar handedOver: When it was taken over or its session released, and so given time to be heard.
     @ivar resumed: When its maintenance ended; infinity while that lasts.
     @ivar carried: How long earlier cores ran without hearing it, if that is being counted.
     @ivar changedIn: The number of the batch with the latest change to its record.
@@ -91,6 +91,7 @@ class Member:
     def tieTo(self, session: Session | None) -> None:
         if self.session is not None:
             self.heard = self.lastHeard()
+            self.handedOver = max(self.handedOver, self.session.released)
             self.session.members.pop(self, None)
         self.session = session
         if session is not None and session.open:

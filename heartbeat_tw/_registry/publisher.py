@@ -14,7 +14,7 @@ from heartbeat_tw._registry.entries import (
     Window,
 )
 from heartbeat_tw._registry.expiry import Expiry
-from heartbeat_tw._registry.member import Member
+from heartbeat_tw._registry.member import Registration
 from heartbeat_tw._registry.requests import Delivered
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._registry.view import View
@@ -52,7 +52,7 @@ class Publisher:
 
     def publish(
         self,
-        member: Member,
+        member: Registration,
         state: str,
         reason: str | None,
         conflict: bool,

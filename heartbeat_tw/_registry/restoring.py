@@ -9,7 +9,7 @@ import json
 from heartbeat_tw._registry import jobs
 from heartbeat_tw._registry.encoding import decodeEntry
 from heartbeat_tw._registry.entries import MaintenanceEntry, MemberEntry, Outage
-from heartbeat_tw._registry.member import Member
+from heartbeat_tw._registry.member import Registration
 from heartbeat_tw._registry.reviewer import Reviewer
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._registry.writer import WEIGHT, Writer
@@ -18,7 +18,7 @@ from heartbeat_tw._wire.record import DOWN
 
 def restore(lines: list[str], reviewer: Reviewer, writer: Writer, view: View, now: float) -> None:
     table, epoch = reviewer.table, reviewer.expiry.epochOf(now)
-    added: list[Member] = []
+    added: list[Registration] = []
     try:
         for entry in map(decodeEntry, json.loads(f"[{','.join(lines)}]")):
             match entry:

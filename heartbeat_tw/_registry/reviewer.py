@@ -17,7 +17,7 @@ from heartbeat_tw._registry.entries import CLOSED, MAINTENANCE, SILENT, WindowKe
 from heartbeat_tw._registry.expiry import ROUNDING, Expiry
 from heartbeat_tw._registry.interfaces import Policy
 from heartbeat_tw._registry.maintenance import Maintenance
-from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Member
+from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Registration
 from heartbeat_tw._registry.publisher import Publisher
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._registry.supervisor import Supervisor
@@ -59,22 +59,22 @@ class Reviewer:
         self.uptime = Uptime(timer, writer, expiry)
         self.table = Table(policy, expiry, self.uptime.inherit)
         self.suspended = self.paused = self.stopped = False
-        self._queue: deque[Member] = deque()
-        self._postponed: dict[Member, bool] = {}  # and whether it beat meanwhile
+        self._queue: deque[Registration] = deque()
+        self._postponed: dict[Registration, bool] = {}  # and whether it beat meanwhile
         self._groups: set[Later] = set()
         self._worker = supervisor.worker("reviewing members", self._reviewQueued)
         self._onMemberDue = supervisor.guarded("a member's timer", self._memberDue)
         self._onSessionDue = supervisor.guarded("a connection's timer", self._sessionDue)
         self._onGroupDue = supervisor.guarded("a shared timer", self._groupDue)
 
-    def review(self, member: Member, heard: bool = False) -> None:
+    def review(self, member: Registration, heard: bool = False) -> None:
         """`heard` says that it has just beaten."""
         entry = member.entry
         if self.stopped or entry.state in _GONE:
             return
         now, session = self._now(), member.session
         if session is not None and not session.open and session is not DISCONNECTED:
-            member.tieTo(DISCONNECTED)
+            member.tieTo(None if session.released > -inf else DISCONNECTED)
         if self.suspended:
             self._postponed[member] = heard or self._postponed.get(member, False)
             return
@@ -89,9 +89,8 @@ class Reviewer:
             state, reason, due = (UP, None, inf) if up else (entry.state, entry.reason, inf)
         conflict = False
         if member.rivals:
-            if reason in (SILENT, CLOSED) and rivals.promote(
-                member, now + ROUNDING, keepClaim=True
-            ):
+            lapsed = reason in (SILENT, CLOSED)
+            if lapsed and rivals.promote(member, now + ROUNDING, keepClaim=True):
                 self.review(member, heard=True)
                 return
             conflict, rivalsDue = rivals.contested(member, now + ROUNDING)
@@ -103,14 +102,14 @@ class Reviewer:
             due = min(due, self.uptime.review(member, state != DOWN, now))
         self._watch(member, state, reason, due, now)
 
-    def admit(self, member: Member) -> None:
+    def admit(self, member: Registration) -> None:
         """The first review of one that has just registered by a beat, and so can only be up."""
         maintenance, record, now = self.maintenance, member.record, member.heard
         window = maintenance.of(member.service, member.id) if maintenance.windows else None
         self.publisher.publish(member, UP, None, False, window, True)
         self._watch(member, UP, None, now + (record.stale or record.ttl), now)
 
-    def _tooSoon(self, member: Member, state: str) -> bool:
+    def _tooSoon(self, member: Registration, state: str) -> bool:
         entry, job = member.entry, member.job
         if (state == STALE and member.session is DISCONNECTED) or (
             state == DOWN and job and job.unresolved
@@ -118,7 +117,7 @@ class Reviewer:
             return False
         return _SEVERITY[state] > (0 if entry.reason == MAINTENANCE else _SEVERITY[entry.state])
 
-    def reviewSoon(self, members: Iterable[Member]) -> None:
+    def reviewSoon(self, members: Iterable[Registration]) -> None:
         idle = not self._queue
         self._queue.extend(members)
         if idle and self._queue:
@@ -150,7 +149,7 @@ class Reviewer:
     def reviewCoveredSoon(self, key: WindowKey) -> None:
         self._supervisor.run("changing maintenance", inSlices(self.reviewCovered(key)))
 
-    def remove(self, member: Member, why: str) -> list[Session]:
+    def remove(self, member: Registration, why: str) -> list[Session]:
         """Returns the sessions whose clients may think that it is still registered."""
         senders = [member.session, *(member.rivals or ())]
         for sender in list(member.rivals or ()):
@@ -162,7 +161,7 @@ class Reviewer:
         self.publisher.publish(member, why, None, False, member.entry.maintenance, False)
         return [sender for sender in senders if isinstance(sender, Session) and sender.open]
 
-    def _forget(self, member: Member) -> None:
+    def _forget(self, member: Registration) -> None:
         for session in self.remove(member, FORGOTTEN):
             if session.pinged > -inf or not session.members:
                 self.dismiss(session)
@@ -178,14 +177,8 @@ class Reviewer:
     def release(self, session: Session) -> None:
         """It has ended through no fault of its client's, whose members get time to turn up."""
         if session.open:
-            session.open = False
-            _disarm(session)
-            self.reviewSoon(session.displaced)
-            members, now = list(session.members), self._now()
-            for member in members:
-                member.heard, member.session, member.handedOver = member.lastHeard(), None, now
-            session.members.clear()
-            self.reviewSoon(members)
+            session.released = self._now()
+            self.close(session)
 
     def close(self, session: Session) -> None:
         if session.open:
@@ -210,12 +203,12 @@ class Reviewer:
                 self.watchTogether(filter(None, some))
                 yield None
 
-    def watchTogether(self, members: Iterable[Member]) -> None:
+    def watchTogether(self, members: Iterable[Registration]) -> None:
         """
         For members that were just taken over. Most will be on a session again before anything is
         due, so until then they share timers.
         """
-        groups: defaultdict[float, list[Member]] = defaultdict(list)
+        groups: defaultdict[float, list[Registration]] = defaultdict(list)
         maintenance, noteAfter = self.maintenance, self.uptime.noteAfter
         for member in members:
             entry, record = member.entry, member.record
@@ -229,7 +222,7 @@ class Reviewer:
             self._groups.add(later := Later(self._timer))
             later.set(due - self._now(), self._onGroupDue, later, group)
 
-    def _groupDue(self, later: Later, group: list[Member]) -> None:
+    def _groupDue(self, later: Later, group: list[Registration]) -> None:
         self._groups.remove(later)
         self.reviewSoon([member for member in group if member.timer is None and not member.tied()])
 
@@ -249,7 +242,7 @@ class Reviewer:
         while self.table.services:
             _, members = self.table.services.popitem()
             while members:
-                if isinstance(member := members.popitem()[1], Member):
+                if isinstance(member := members.popitem()[1], Registration):
                     _disarm(member)
                     if member.session is not None:
                         _disarm(member.session)
@@ -257,7 +250,7 @@ class Reviewer:
                 yield None
 
     def _watch(
-        self, member: Member, state: str, reason: str | None, due: float, now: float
+        self, member: Registration, state: str, reason: str | None, due: float, now: float
     ) -> None:
         session = member.session
         if session is not None:
@@ -279,7 +272,7 @@ class Reviewer:
         else:
             member.timer.reset(max(0, due - now))
 
-    def _memberDue(self, member: Member) -> None:
+    def _memberDue(self, member: Registration) -> None:
         member.timer = None
         self.reviewSoon((member,))
 
@@ -308,7 +301,7 @@ def inSlices(steps: Iterable[None]) -> Iterator[None]:
             yield None
 
 
-def _disarm(holder: Member | Session) -> None:
+def _disarm(holder: Registration | Session) -> None:
     if holder.timer is not None:
         holder.timer.cancel()
         holder.timer = None

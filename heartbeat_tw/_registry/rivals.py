@@ -9,7 +9,7 @@ record stays with its holder for as long as that is up and keeps pace with the o
 
 from math import inf
 
-from heartbeat_tw._registry.member import LONG_TTL, Claim, Member
+from heartbeat_tw._registry.member import LONG_TTL, Claim, Registration
 from heartbeat_tw._registry.session import Session
 from heartbeat_tw._wire.record import NO_META, Change, Record
 
@@ -18,7 +18,9 @@ SETTLED = 2
 """The returns in a move that is undone and redone. One more shows that both senders are alive."""
 
 
-def recordAfter(member: Member, session: Session | None, change: Change, blank: Record) -> Record:
+def recordAfter(
+    member: Registration, session: Session | None, change: Change, blank: Record
+) -> Record:
     """A process that has named itself inherits nothing from another."""
     if session is None or session.process is None or session.process == member.process:
         return change.appliedTo(member.record)
@@ -26,7 +28,9 @@ def recordAfter(member: Member, session: Session | None, change: Change, blank: 
     return change.appliedTo(claim.record if claim else blank)
 
 
-def takes(member: Member, session: Session | None, record: Record, alive: bool, now: float) -> bool:
+def takes(
+    member: Registration, session: Session | None, record: Record, alive: bool, now: float
+) -> bool:
     """Whether a beat gets to set the record. If it does not, it is kept as a claim."""
     tied = member.tied()
     holder = member.session if tied else member.record.address
@@ -55,13 +59,13 @@ def takes(member: Member, session: Session | None, record: Record, alive: bool, 
     return True
 
 
-def presume(member: Member, now: float) -> None:
+def presume(member: Registration, now: float) -> None:
     """Claims are not stored, so a conflict that is taken over stands until its rival can show."""
     record = Record(None, NO_META, min(member.record.ttl, LONG_TTL), None)
     remember(member, "", Claim(record, None, now, returns=1))
 
 
-def pinged(member: Member, session: Session) -> None:
+def pinged(member: Registration, session: Session) -> None:
     assert member.rivals is not None
     claim = member.rivals[session]
     member.rivals[session] = claim._replace(
@@ -69,7 +73,7 @@ def pinged(member: Member, session: Session) -> None:
     )
 
 
-def leaves(member: Member, session: Session | None, address: str | None) -> bool | None:
+def leaves(member: Registration, session: Session | None, address: str | None) -> bool | None:
     """
     Withdraw the claims of whoever sends a leave, and say whether that is the holder.
 
@@ -94,7 +98,7 @@ def leaves(member: Member, session: Session | None, address: str | None) -> bool
     return False if own else None
 
 
-def contested(member: Member, now: float) -> tuple[bool, float]:
+def contested(member: Registration, now: float) -> tuple[bool, float]:
     """Forget the claims that are over. Whether there is a conflict, and when to ask again."""
     conflict, due = False, inf
     for sender, claim in list((member.rivals or {}).items()):
@@ -109,7 +113,7 @@ def contested(member: Member, now: float) -> tuple[bool, float]:
     return conflict, due
 
 
-def promote(member: Member, now: float, keepClaim: bool) -> bool:
+def promote(member: Registration, now: float, keepClaim: bool) -> bool:
     """Hand the member to a rival that is known to be alive, if there is one."""
     contested(member, now)
     for sender, claim in (member.rivals or {}).items():
@@ -124,7 +128,7 @@ def promote(member: Member, now: float, keepClaim: bool) -> bool:
     return False
 
 
-def remember(member: Member, sender: Session | str, claim: Claim) -> None:
+def remember(member: Registration, sender: Session | str, claim: Claim) -> None:
     rivals = member.rivals = member.rivals or {}
     if len(rivals) >= MAX_RIVALS and sender not in rivals:
         drop(member, next(iter(rivals)))
@@ -133,7 +137,7 @@ def remember(member: Member, sender: Session | str, claim: Claim) -> None:
         sender.displaced[member] = None
 
 
-def drop(member: Member, sender: Session | str) -> Claim | None:
+def drop(member: Registration, sender: Session | str) -> Claim | None:
     if isinstance(sender, Session):
         sender.displaced.pop(member, None)
     return member.rivals.pop(sender, None) if member.rivals else None

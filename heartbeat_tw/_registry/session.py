@@ -20,7 +20,7 @@ class Session:
 
     __slots__ = (
         *("covering", "displaced", "due", "hangUp", "limit", "mayPing", "members"),
-        *("name", "open", "pinged", "process", "stored", "timer"),
+        *("name", "open", "pinged", "process", "released", "stored", "timer"),
     )
 
     def __init__(
@@ -29,6 +29,7 @@ class Session:
         self.hangUp = hangUp
         self.process = process
         self.open = True
+        self.released = -inf  # when it ended, if that was through no fault of its client's
         self.mayPing = True  # not once a member is gone that its client may take a ping to keep up
         self.pinged = self.stored = -inf  # its last ping, and the last that was stored
         self.members: dict[Any, None] = {}

@@ -8,7 +8,7 @@ from heartbeat_tw._registry.entries import CLOSED, SILENT, MemberEntry, SessionE
 from heartbeat_tw._registry.errors import Full
 from heartbeat_tw._registry.expiry import Expiry
 from heartbeat_tw._registry.interfaces import Policy
-from heartbeat_tw._registry.member import DISCONNECTED, Member
+from heartbeat_tw._registry.member import DISCONNECTED, Registration
 from heartbeat_tw._registry.view import View, lastHeard
 from heartbeat_tw._wire.record import DOWN
 
@@ -16,8 +16,10 @@ from heartbeat_tw._wire.record import DOWN
 class Table:
     """@param inherited: Called with each member that is taken over from an earlier core."""
 
-    def __init__(self, policy: Policy, expiry: Expiry, inherited: Callable[[Member], None]) -> None:
-        self.services: dict[str, dict[str, Member | MemberEntry]] = {}
+    def __init__(
+        self, policy: Policy, expiry: Expiry, inherited: Callable[[Registration], None]
+    ) -> None:
+        self.services: dict[str, dict[str, Registration | MemberEntry]] = {}
         self.size = 0
         self._policy = policy
         self._expiry = expiry
@@ -31,7 +33,7 @@ class Table:
         self._names = {name: name for name in self.services}
         self.size, self._sessions, self._began = view.roster.size, dict(view.sessions), now
 
-    def get(self, service: str, id: str) -> Member | None:
+    def get(self, service: str, id: str) -> Registration | None:
         members = self.services.get(service)
         if members is None:
             return None
@@ -41,14 +43,14 @@ class Table:
             self._inherited(member)
         return member
 
-    def takeOver(self, entry: MemberEntry, now: float) -> Member:
+    def takeOver(self, entry: MemberEntry, now: float) -> Registration:
         """Its facts are made to give its stored state, whatever the wall clock has done."""
         epoch = lastHeard(entry, self._sessions)
         heard = -inf if epoch is None else min(now, self._expiry.momentOf(epoch))
         record = entry.record
         if entry.reason == SILENT:
             heard = min(heard, now - (record.ttl if entry.state == DOWN else record.stale or 0))
-        member = Member(entry.service, entry.id, record, heard, entry)
+        member = Registration(entry.service, entry.id, record, heard, entry)
         member.handedOver = now
         if entry.reason == CLOSED:
             member.session = DISCONNECTED
@@ -56,7 +58,7 @@ class Table:
             rivals.presume(member, now)
         return member
 
-    def add(self, member: Member) -> None:
+    def add(self, member: Registration) -> None:
         policy, members = self._policy, self.services.get(member.service)
         if self.size >= policy.maxMembers:
             raise Full(f"the registry is at its limit of {policy.maxMembers} members")
@@ -69,7 +71,7 @@ class Table:
         members[member.id] = member
         self.size += 1
 
-    def remove(self, member: Member) -> None:
+    def remove(self, member: Registration) -> None:
         members = self.services[member.service]
         del members[member.id]
         self.size -= 1

@@ -10,7 +10,7 @@ from math import inf
 
 from heartbeat_tw._registry.entries import MemberKey, UnheardEntry, UptimeEntry
 from heartbeat_tw._registry.expiry import ROUNDING, Expiry
-from heartbeat_tw._registry.member import LONG_TTL, Member
+from heartbeat_tw._registry.member import LONG_TTL, Registration
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._registry.writer import Writer
 from heartbeat_tw._scheduling import Later
@@ -45,7 +45,7 @@ class Uptime:
         self._tick.cancel()
         self._settle.cancel()
 
-    def inherit(self, member: Member) -> None:
+    def inherit(self, member: Registration) -> None:
         note = self._inherited.pop((member.service, member.id), None) if self._inherited else None
         if note is not None:
             self._count(member, self._earlier.total - (note.since or 0))
@@ -53,7 +53,7 @@ class Uptime:
     def noteAfter(self, allowance: float) -> float:
         return allowance / (2 << self._earlier.shortRuns)
 
-    def review(self, member: Member, awaited: bool, now: float) -> float:
+    def review(self, member: Registration, awaited: bool, now: float) -> float:
         """`awaited` says that it has a verdict to come. Returns when to review it again."""
         unheard = awaited and member.handedOver == self.began > member.lastHeard()
         allowance = self._expiry.allowance(member) if unheard else 0
@@ -69,7 +69,7 @@ class Uptime:
             self._noted -= 1
         return inf
 
-    def _count(self, member: Member, carried: float) -> None:
+    def _count(self, member: Registration, carried: float) -> None:
         member.carried = carried
         self._noted += 1
         self._tick.soon(self._ticked)
