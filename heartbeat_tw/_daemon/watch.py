@@ -28,6 +28,7 @@ MAX_WATCHERS = 10_000
 EVENT_STREAM = b"text/event-stream; charset=utf-8"
 _BYTES = 16384  # written to a watcher in one turn, give or take an event
 _TURNS_IN_A_STEP = 64  # Most are one short write, and must keep up with those who make events.
+_PIECES = 256  # kept, since watchers of one service mostly need the same ones
 _PRUNE_EVERY = 50_000  # events
 
 # Keep-alive comments to a host that has vanished would otherwise be retried for a quarter hour.
@@ -40,6 +41,7 @@ class _Index:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._positions: defaultdict[str, array[int]] = defaultdict(partial(array, "q"))
+        self._pieces: dict[tuple[int, str | None], tuple[bytes, int]] = {}
         self._name = log.name
         self.end = self._prunedAt = log.start
         self.update()
@@ -64,7 +66,25 @@ class _Index:
                     del positions[service]
         return set(services)
 
-    def after(self, position: int, service: str | None) -> Iterable[int]:
+    def piece(self, position: int, service: str | None) -> tuple[bytes, int]:
+        """The next events as they are sent, and the position that they reach."""
+        if piece := self._pieces.get((position, service)):
+            return piece
+        frames, size, reached = [], 0, self.end
+        for each in self._after(position, service):
+            if size >= _BYTES:
+                reached = each
+                break
+            frames.append(self._log.frame(each))
+            size += len(frames[-1])
+        piece = b"".join(frames), reached
+        if frames:
+            self._pieces[position, service] = piece
+            if len(self._pieces) > _PIECES:
+                del self._pieces[next(iter(self._pieces))]
+        return piece
+
+    def _after(self, position: int, service: str | None) -> Iterable[int]:
         if service is None:
             return range(position, self.end)
         theirs = self._positions.get(service, ())
@@ -186,23 +206,17 @@ class Watchers:
         if request.gone or request.channel.blocked:
             return
         try:
-            log.after(log.position(watcher.revision()), 0)
+            log.after(log.position(watcher.revision()), 0)  # to see that the log still has it
         except StartAgain as error:
             request.write(self._reset(error))
             request.finish()
             return
-        frames, size, reached = [], 0, log.end
-        for position in self._index.after(watcher.position, watcher.service):
-            if size >= _BYTES:
-                reached = position
-                break
-            frames.append(log.frame(position))
-            size += len(frames[-1])
-        watcher.position, more, outOfDate = reached, reached < log.end, self._view.outOfDate
+        data, watcher.position = self._index.piece(watcher.position, watcher.service)
+        more, outOfDate = watcher.position < log.end, self._view.outOfDate
         if outOfDate != watcher.outOfDate and (outOfDate or not more):
             watcher.outOfDate = outOfDate
-            frames.append(statusFrame(outOfDate))
-        request.write(b"".join(frames))
+            data += statusFrame(outOfDate)
+        request.write(data)
         if more:
             self._queue(watcher)
         elif not request.gone:
