@@ -20,6 +20,7 @@ from zope.interface import alsoProvides
 from heartbeat_tw._daemon.access import isLoopback
 
 _FD_SETSIZE = 1024
+_ACCEPTS = 100  # in one turn of the reactor
 _UNSENT = 65536  # bytes that the kernel may hold for a client that is not reading
 
 _PART = re.compile(r"(?:\\.|[^:\\])+")  # of an endpoint string
@@ -43,6 +44,7 @@ def listen(reactor: Any, description: str, factory: ServerFactory) -> Any:
         raise CannotListen(port.getErrorMessage())
     _negotiateThroughWrappers(port, factory)
     if hasattr(port, "socket"):
+        _acceptFewAtOnce(port)
         if "backlog=" not in description:
             # Twisted's 50 would turn most of a reconnecting fleet away, for seconds.
             port.socket.listen(socket.SOMAXCONN)
@@ -51,6 +53,17 @@ def listen(reactor: Any, description: str, factory: ServerFactory) -> Any:
             with contextlib.suppress(AttributeError, OSError):
                 port.socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return port
+
+
+def _acceptFewAtOnce(port: Any) -> None:
+    """Twisted takes more in each turn for as long as a crowd is connecting, while pings wait."""
+    accept = port.doRead
+
+    def doRead() -> None:
+        port.numberAccepts = min(port.numberAccepts, _ACCEPTS)
+        accept()
+
+    port.doRead = doRead
 
 
 def _negotiateThroughWrappers(port: Any, factory: Any) -> None:

@@ -96,14 +96,15 @@ def services(view: View, states: Collection[str]) -> Iterator[bytes]:
 
 def array(name: str, texts: Iterable[str]) -> Iterator[bytes]:
     """The start of a JSON object, up to the end of its first field. An empty text gives way."""
-    piece, separator = f'{{"{name}":[', ""
+    parts, size, separator = [f'{{"{name}":['], 0, ""
     for text in texts:
         if text:
-            piece, separator = f"{piece}{separator}{text}", ","
-        if not text or len(piece) >= _PIECE:
-            yield piece.encode()
-            piece = ""
-    yield f"{piece}]".encode()
+            parts += separator, text
+            size, separator = size + len(text), ","
+        if not text or size >= _PIECE:
+            yield "".join(parts).encode()
+            parts, size = [], 0
+    yield "".join([*parts, "]"]).encode()
 
 
 def ending(**fields: object) -> bytes:

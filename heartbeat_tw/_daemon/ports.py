@@ -16,10 +16,10 @@ from heartbeat_tw._daemon.lineserver import LineServer
 from heartbeat_tw._daemon.metrics import Metrics
 from heartbeat_tw._daemon.operations import Operations, checkWrite
 from heartbeat_tw._daemon.pacing import Turns
-from heartbeat_tw._daemon.routes.changes import Changes
+from heartbeat_tw._daemon.routes.changes import ChangeRoutes
 from heartbeat_tw._daemon.routes.health import Health
-from heartbeat_tw._daemon.routes.reads import Reads
-from heartbeat_tw._daemon.routes.snapshots import Snapshots
+from heartbeat_tw._daemon.routes.reads import ReadRoutes
+from heartbeat_tw._daemon.routes.snapshots import SnapshotRoutes
 from heartbeat_tw._daemon.status.page import Page
 from heartbeat_tw._daemon.watch import Watchers
 from heartbeat_tw._registry.interfaces import Front, Policy
@@ -65,9 +65,9 @@ class Ports:
         health = Health(front, supervisor, webhooks)
         self.watchers = watchers = Watchers(front.view, timer, supervisor)
         routes = chain(
-            Changes(operations, front.view).routes(),
-            Reads(operations, watchers).routes(),
-            Snapshots(operations, timer).routes(),
+            ChangeRoutes(operations, front.view).routes(),
+            ReadRoutes(operations, watchers).routes(),
+            SnapshotRoutes(operations, timer).routes(),
             health.routes(),
             Discovery(front.view).routes(),
             Metrics(front, timer, webhooks, health.problems, lambda: watchers.count).routes(),

@@ -12,7 +12,7 @@ from twisted.internet.interfaces import IProtocol
 from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
 
-from heartbeat_tw._daemon.http.message import MAX_HEAD, Body, Head, Refused
+from heartbeat_tw._daemon.http.message import MAX_HEAD, Body, Head, HTTPError
 from heartbeat_tw._daemon.http.request import MAX_BODY, Request
 from heartbeat_tw._daemon.pacing import PATIENCE, PacedProtocol, Turns
 from heartbeat_tw._timer import HashedWheelTimer
@@ -75,7 +75,7 @@ class HTTPConnection(PacedProtocol):
         end = data.find(b"\r\n\r\n", max(0, self._searched - 3), MAX_HEAD) + 4
         if end < 4:
             if len(data) >= MAX_HEAD:
-                raise Refused(431, f"the request's head is longer than {MAX_HEAD} bytes")
+                raise HTTPError(431, f"the request's head is longer than {MAX_HEAD} bytes")
             if data and not self._searched:
                 head.parse(data.rstrip(b"\r"))  # What is not HTTP at all is told so at once.
                 self._input.start(ARRIVAL)
@@ -131,7 +131,7 @@ class HTTPConnection(PacedProtocol):
 
     def _timedOut(self) -> None:
         if self._request or self._searched:
-            late = Refused(408, f"the request did not arrive within {ARRIVAL} s")
+            late = HTTPError(408, f"the request did not arrive within {ARRIVAL} s")
             (self._request or self._unreadable()).fail(late)
         else:
             self.close()

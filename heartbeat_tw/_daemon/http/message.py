@@ -19,7 +19,7 @@ _LINE_END = re.compile(rb"(?:^|\r)\n")  # The CR may have ended the previous rea
 _CHUNK_LINES = 64  # decoded at once, so that tiny chunks cannot hold the reactor
 
 
-class Refused(Exception):
+class HTTPError(Exception):
     """A request that is answered with this status and reason."""
 
     def __init__(self, status: int, reason: str, headers: Mapping[bytes, bytes] = {}) -> None:
@@ -45,14 +45,14 @@ class Head:
             data = quote_from_bytes(line, punctuation + " ").encode() + end + rest
         data = data.replace(b"\r\r\n", b"\r\n")  # `$(cat token)` keeps the CR of a CRLF file.
         if data.count(b"\n") > MAX_HEADERS + 2:
-            raise Refused(431, f"the request has more than {MAX_HEADERS} headers")
+            raise HTTPError(431, f"the request has more than {MAX_HEADERS} headers")
         parser = HttpRequestParser(self)
         try:
             parser.feed_data(data)
         except HttpParserUpgrade:
             pass  # An offer that the route may take or leave. Java makes one with every request.
         except HttpParserError as error:
-            raise Refused(400, f"not well-formed HTTP/1.1: {error}") from None
+            raise HTTPError(400, f"not well-formed HTTP/1.1: {error}") from None
         self.method = parser.get_method().decode()
         self.http11 = parser.get_http_version() == "1.1"
         self.keepAlive = (
@@ -82,7 +82,7 @@ class Body:
         self._decoder: HttpRequestParser | None = None
         if coding := headers.get(b"transfer-encoding"):
             if coding.lower() != b"chunked":
-                raise Refused(400, "the only Transfer-Encoding that is understood is chunked")
+                raise HTTPError(400, "the only Transfer-Encoding that is understood is chunked")
             self._decoder = HttpRequestParser(self)
             self._decoder.feed_data(b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
         self.complete = not (self._missing or self._decoder)
@@ -104,11 +104,11 @@ class Body:
             try:
                 self._decoder.feed_data(data[:end])
             except HttpParserError as error:
-                raise Refused(400, f"the chunked body is not well-formed: {error}") from None
+                raise HTTPError(400, f"the chunked body is not well-formed: {error}") from None
             # llhttp keeps a trailer whole in memory, so what is not content has a limit.
             self._framing = self._framing + end if len(self.received) == before else 0
             if self._framing > MAX_HEAD:
-                raise Refused(431, f"the body's trailers are longer than {MAX_HEAD} bytes")
+                raise HTTPError(431, f"the body's trailers are longer than {MAX_HEAD} bytes")
             data = data[end:]
         return data
 

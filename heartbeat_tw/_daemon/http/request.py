@@ -12,7 +12,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from heartbeat_tw._daemon.access import NOBODY, Forbidden, Grant
-from heartbeat_tw._daemon.http.message import JSON, Body, Head, Refused, responseStart
+from heartbeat_tw._daemon.http.message import JSON, Body, Head, HTTPError, responseStart
 from heartbeat_tw._registry.errors import Full, Unavailable
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.record import toJSON
@@ -201,7 +201,7 @@ class Request:
     def switch(self, protocol: IProtocol, name: bytes) -> None:
         """Accept an `Upgrade`, and hand the transport to `protocol`."""
         if (self.header(b"upgrade") or b"").lower() != name:
-            raise Refused(426, f"send Upgrade: {name.decode()}", {b"Upgrade": name})
+            raise HTTPError(426, f"send Upgrade: {name.decode()}", {b"Upgrade": name})
         if not self.gone:
             start = b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n"
             self.channel.send(b"%sUpgrade: %s\r\n\r\n" % (start, name))
@@ -211,7 +211,7 @@ class Request:
         """Answer with the status that `error` stands for."""
         headers: Mapping[bytes, bytes] = {}
         reason = str(error)
-        if isinstance(error, Refused):
+        if isinstance(error, HTTPError):
             status, headers = error.status, error.headers
         elif isinstance(error, Forbidden):
             status = 403

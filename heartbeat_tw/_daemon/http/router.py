@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from heartbeat_tw._daemon.access import Access
-from heartbeat_tw._daemon.http.message import Refused
+from heartbeat_tw._daemon.http.message import HTTPError
 from heartbeat_tw._daemon.http.request import MAX_BODY, Request
 from heartbeat_tw._wire.values import BadInput, checkName, shown
 
@@ -95,7 +95,7 @@ class Router:
     def _admit(self, request: Request, route: Route | None) -> None:
         access, header = self._access, request.header
         if not (access.allowsHost(header(b"host")) or (route and route.anyHost)):
-            raise Refused(403, "with no token, the Host must be localhost or a loopback address")
+            raise HTTPError(403, "with no token, the Host must be localhost or a loopback address")
         if route and route.public:
             return
         scheme, _, token = header(b"authorization", b"").partition(b" ")
@@ -103,11 +103,11 @@ class Router:
         grant = access.grantFor(token if bearer else b"")
         if grant is None:
             reason = "wrong token" if bearer else "send Authorization: Bearer TOKEN"
-            raise Refused(401, reason, {b"WWW-Authenticate": b"Bearer"})
+            raise HTTPError(401, reason, {b"WWW-Authenticate": b"Bearer"})
         request.grant = grant
         request.channel.hold(grant)
         if request.method == "POST" and _crossOrigin(request):
-            raise Refused(403, "a web page of another origin may not POST here")
+            raise HTTPError(403, "a web page of another origin may not POST here")
 
     async def _callWithBody(self, request: Request, route: Route, names: list[str]) -> None:
         if handling := _invoke(request, route, names, await request.read()):
@@ -167,14 +167,14 @@ def _crossOrigin(request: Request) -> bool:
     return origin is not None and origin.partition(b"://")[2] != request.header(b"host")
 
 
-def _noRoute(request: Request, resource: _Resource) -> Refused:
+def _noRoute(request: Request, resource: _Resource) -> HTTPError:
     if not resource.routes:
-        return Refused(404, f"no such path: {shown(request.path.decode())}; see /v1/services")
+        return HTTPError(404, f"no such path: {shown(request.path.decode())}; see /v1/services")
     allowed = ", ".join(resource.routes)
     reason = f"{shown(request.method)} is not allowed here; use {allowed}"
-    return Refused(405, reason, {b"Allow": allowed.encode()})
+    return HTTPError(405, reason, {b"Allow": allowed.encode()})
 
 
 def _checkSize(size: int) -> None:
     if size > MAX_BODY:
-        raise Refused(413, f"the body is longer than {MAX_BODY} bytes")
+        raise HTTPError(413, f"the body is longer than {MAX_BODY} bytes")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from heartbeat_tw._daemon.http import Refused, Request, Route
+from heartbeat_tw._daemon.http import HTTPError, Request, Route
 from heartbeat_tw._daemon.listing import memberText
 from heartbeat_tw._daemon.operations import Operations
 from heartbeat_tw._registry import requests
@@ -17,7 +17,7 @@ from heartbeat_tw._wire.values import parseDuration, shown, splitAddress
 MAX_EXIT_STATUS = 2**32 - 1  # Windows has such
 
 
-class Changes:
+class ChangeRoutes:
     def __init__(self, operations: Operations, view: View) -> None:
         self._operations = operations
         self._view = view
@@ -124,7 +124,7 @@ def _take(fields: list[tuple[str, Any]], name: str) -> str | None:
 def _exitStatus(text: str) -> int:
     digits = text.removeprefix("-")  # Python's subprocess gives a signal as its negative.
     if not (digits.isdecimal() and int(digits) <= MAX_EXIT_STATUS):
-        raise Refused(
+        raise HTTPError(
             404,
             f"expected start, fail or an exit status after the id, not {shown(text)}; "
             "write a / in a name as %2F",

@@ -5,7 +5,7 @@ from itertools import chain
 from urllib.parse import quote, urlencode
 
 from heartbeat_tw._daemon import listing
-from heartbeat_tw._daemon.http import Refused, Request, Route, pathPrefix
+from heartbeat_tw._daemon.http import HTTPError, Request, Route, pathPrefix
 from heartbeat_tw._daemon.operations import Operations
 from heartbeat_tw._daemon.watch import EVENT_STREAM, KEEPALIVE, Watchers
 from heartbeat_tw._registry.errors import Unavailable
@@ -18,7 +18,7 @@ MAX_PAGE = 10_000
 _BEHIND = "this daemon has not reached that revision yet"
 
 
-class Reads:
+class ReadRoutes:
     def __init__(self, operations: Operations, watchers: Watchers) -> None:
         self._operations = operations
         self._watchers = watchers
@@ -58,7 +58,7 @@ class Reads:
             raise BadInput(f"unknown parameter {shown(fields[0][0])}; a beat is a PUT or a POST")
         member = self._operations.view().roster.get(service, id)
         if member is None:
-            raise Refused(404, f"no member {shown(id)} in {shown(service)}; a beat is a PUT")
+            raise HTTPError(404, f"no member {shown(id)} in {shown(service)}; a beat is a PUT")
         request.respondJSON(listing.memberText(member, self._operations.silentFor(member)))
 
     async def _events(self, request: Request) -> None:

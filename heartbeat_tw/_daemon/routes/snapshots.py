@@ -15,7 +15,7 @@ MAX_TRANSFERS = 3
 _JSON_LINES = b"application/x-ndjson"
 
 
-class Snapshots:
+class SnapshotRoutes:
     def __init__(self, operations: Operations, clock: IReactorTime) -> None:
         self._operations = operations
         self._clock = clock
