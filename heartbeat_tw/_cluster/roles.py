@@ -76,7 +76,7 @@ class Roles:
         self.leader: Leader | None = None
         self.term: Term | None = None
         self.link: LeaderLink | None = None
-        self.peers = Peers(me, dialer)
+        self.peers = Peers(me, dialer, timer.monotonic)
         self.vouchedAt = self.leaderlessAt = self.currentAt = -inf
         self._membership = Membership(me, coordinator, timer, supervisor, self._wake)
         self._dialer = dialer

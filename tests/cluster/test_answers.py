@@ -216,6 +216,16 @@ class FaultTests(SimulatedCase):
             self.world.until(lambda cut=cut: cut.front.ready, 4)
             self.assertEqual(cut.history(cut.ip), ["up"])
 
+    def test_stoppedDaemonComesBackOutOfReach(self):
+        self.c.stop()
+        self.b.stop()
+        self.wait(12)
+        self.announcer([self.a, self.c], "m", ttl=2)
+        self.cut(self.a, self.c, ZOOKEEPER)
+        self.c.start()
+        self.wait(30)
+        self.assertEqual(self.c.history("m"), ["up"])
+
     def test_restartAfterDuplicateCrashed(self):
         self.announcer(self.daemons, "m", address="live:1", ttl=3)
         duplicate = self.announcer([self.b], "m", address="crashed:1", ttl=3)

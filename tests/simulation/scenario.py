@@ -407,7 +407,7 @@ class Scenario:
                     key,
                     "is yet to die",
                 )
-            if id in self.unsure and not self.calm:
+            if id in self.unsure:
                 theirs = ours if ours is None or ours.state == "down" else None
         if theirs and theirs.job and theirs.job.started and theirs.state != "down":
             yield (
