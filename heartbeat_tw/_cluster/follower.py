@@ -8,7 +8,7 @@ from math import inf
 from twisted.internet.defer import Deferred, fail
 
 from heartbeat_tw._cluster.link import Link, Message
-from heartbeat_tw._cluster.relay import WINDOW, Client, Job, Relay, finish, refuse
+from heartbeat_tw._cluster.relay import WINDOW, Client, Relay, Submission, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.timing import WAIT
 from heartbeat_tw._cluster.tree import Leader, Peer
@@ -56,10 +56,12 @@ class LeaderLink:
         self._changed = changed
         self._echo: float | None = None
         self._tickets = count(1)
-        self._jobs: dict[int, Job] = {}
+        self._submissions: dict[int, Submission] = {}
         self._load = 0
         self._reads: dict[int, Deferred[bytes | None]] = {}
-        self._answered: deque[tuple[int, float, list[Job]]] = deque()  # with a batch and a time
+        self._answered: deque[tuple[int, float, list[Submission]]] = (
+            deque()
+        )  # with a batch and a time
         self._pinged: dict[Client, None] = {}
         self._next: Message = {}
         self._flush = Later(timer)
@@ -72,17 +74,17 @@ class LeaderLink:
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs or self._answered)
+        return bool(self._submissions or self._answered)
 
     @property
     def behind(self) -> bool:
         return not self._replica.whole or self._replica.number < self.number
 
-    def send(self, job: Job) -> None:
+    def send(self, submission: Submission) -> None:
         ticket = next(self._tickets)
-        self._jobs[ticket] = job
-        self._load += job.load
-        self._add("requests", (ticket, *job.sender, encodeRequest(job.request)))
+        self._submissions[ticket] = submission
+        self._load += submission.load
+        self._add("requests", (ticket, *submission.sender, encodeRequest(submission.request)))
 
     def ping(self, client: Client) -> None:
         self._pinged[client] = None
@@ -146,29 +148,29 @@ class LeaderLink:
                 self._changed()
 
     def _takeAnswers(self, answers: list[tuple[list[int], dict[str, str] | None]]) -> None:
-        jobs = []
+        submissions = []
         for tickets, fields in answers:
             error = decodeError(fields) if fields else None
             for ticket in tickets:
-                job = self._jobs.pop(ticket)
-                job.error = error
-                self._load -= job.load
-                jobs.append(job)
-        self._answered.append((self.number, self._timer.monotonic(), jobs))
+                submission = self._submissions.pop(ticket)
+                submission.error = error
+                self._load -= submission.load
+                submissions.append(submission)
+        self._answered.append((self.number, self._timer.monotonic(), submissions))
 
     def answer(self) -> None:
-        """Finish the jobs whose changes our view has reached, or is not going to reach soon."""
+        """Finish the submissions that our view has reached, or is not going to reach soon."""
         answered, replica = self._answered, self._replica
         while answered:
-            number, since, jobs = answered[0]
+            number, since, submissions = answered[0]
             reached = replica.loaded and replica.number >= number
             if not reached and self._timer.monotonic() - since < WAIT:
                 return
             answered.popleft()
             if reached:
-                finish(jobs)
+                finish(submissions)
             else:
-                refuse(jobs, Unavailable("the daemon is catching up"))
+                refuse(submissions, Unavailable("the daemon is catching up"))
 
     def sayGoodbye(self) -> None:
         self._send(goodbye=True)
@@ -182,13 +184,18 @@ class LeaderLink:
         self.ended = reason
         self._flush.cancel()
         self._link.abort()
-        jobs = [job for job in self._jobs.values() if not isinstance(job.request, Hold)]
-        doubtful = [job for _, _, answered in self._answered for job in answered]
-        self._jobs.clear()
+        submissions = [
+            submission
+            for submission in self._submissions.values()
+            if not isinstance(submission.request, Hold)
+        ]
+        doubtful = [submission for _, _, answered in self._answered for submission in answered]
+        self._submissions.clear()
         self._answered.clear()
-        self._relay.detach(jobs if orderly else ())
+        self._relay.detach(submissions if orderly else ())
         refuse(
-            doubtful if orderly else doubtful + jobs, Unavailable(f"the leader is lost: {reason}")
+            doubtful if orderly else doubtful + submissions,
+            Unavailable(f"the leader is lost: {reason}"),
         )
         reads, self._reads = self._reads, {}
         for reading in reads.values():

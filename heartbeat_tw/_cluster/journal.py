@@ -19,9 +19,9 @@ from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.tree import (
     JOURNAL,
     SNAPSHOTS,
-    Head,
+    JournalHead,
     Leader,
-    Packed,
+    PackedBatch,
     batchPath,
     newName,
     pack,
@@ -54,12 +54,12 @@ class ZooKeeperJournal:
         replica: Replica,
         stored: Callable[[int, bytes], object],
     ) -> None:
-        self._head: Head | None = None
+        self._head: JournalHead | None = None
         self._leader = leader
         self._membership = membership
         self._replica = replica
         self._stored = stored
-        self._batch: tuple[list[Packed], Deferred[None]] | None = None
+        self._batch: tuple[list[PackedBatch], Deferred[None]] | None = None
         self._writingOn: Connection | None = None
         self._compactingOn: Connection | None = None
         self._closed = False
@@ -89,7 +89,7 @@ class ZooKeeperJournal:
     def full(self) -> bool:
         return self._head is not None and self._head.size > MAX_SIZE
 
-    def _outweighs(self, head: Head) -> bool:
+    def _outweighs(self, head: JournalHead) -> bool:
         """
         A snapshot then costs no more than the batches did, so each change is written twice. Near
         the limit they come more often, as they are what measures the registry.
@@ -98,7 +98,7 @@ class ZooKeeperJournal:
         return self._replica.weight - head.weight > max(enough, self.compactAfter)
 
     async def _write(
-        self, connection: Connection, pieces: list[Packed], written: Deferred[None]
+        self, connection: Connection, pieces: list[PackedBatch], written: Deferred[None]
     ) -> None:
         while pieces:
             number = self._replica.number + 1
@@ -138,13 +138,13 @@ class ZooKeeperJournal:
                 raise Conflict(0)
             return connection.transact([*election.fence(self._leader), *operations])
 
-        async def step(head: Head, operations: Sequence[Operation] = ()) -> Head:
+        async def step(head: JournalHead, operations: Sequence[Operation] = ()) -> JournalHead:
             nonlocal version
             await transact([Replace(JOURNAL, head.encode(), version), *operations])
             version += 1
             return head
 
-        async def sweep(head: Head) -> Head:
+        async def sweep(head: JournalHead) -> JournalHead:
             names = required(SNAPSHOTS, await connection.children(SNAPSHOTS))
             unused = [name for name in names if name.rpartition("-")[0] != head.key]
             for start in range(0, len(unused), _DELETES):
@@ -156,10 +156,10 @@ class ZooKeeperJournal:
             return head
 
         try:
-            head = self._head = await sweep(Head.decode(node.data))
+            head = self._head = await sweep(JournalHead.decode(node.data))
             if self._outweighs(head):
                 replica, view = self._replica, self._replica.view
-                head = Head(
+                head = JournalHead(
                     newName(),
                     number=replica.number,
                     position=view.log.end,

@@ -152,7 +152,9 @@ class Term:
             if now - follower.heardAt > timing.silence:
                 self.drop(follower.peer)
         for peer, missing in list(self._missing.items()):
-            if now - missing.since > timing.lease:
+            # Members that are not known to be its own get no ttl from their release. One whose
+            # ttl has run out by now is short enough to have moved within half a lease.
+            if now - missing.since > timing.lease * (1 if missing.proxies else 1.5):
                 self._release(peer)
         late = any(f.telling or now - f.heardAt > LATE for f in self._followers.values())
         self._pause(late or telling or not self._membership.answering)

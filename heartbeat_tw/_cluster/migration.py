@@ -26,7 +26,7 @@ from heartbeat_tw._cluster.tree import (
     FORMAT,
     MARKER,
     SNAPSHOTS,
-    Head,
+    JournalHead,
     encode,
     newName,
     newTree,
@@ -71,7 +71,11 @@ async def _step(connection: Connection, marker: Node | None) -> bool:
 
 async def _create(connection: Connection) -> None:
     await connection.createRoot()
-    operations = [Create(MARKER, encode({"format": FORMAT})), Create(SNAPSHOTS), *newTree(Head())]
+    operations = [
+        Create(MARKER, encode({"format": FORMAT})),
+        Create(SNAPSHOTS),
+        *newTree(JournalHead()),
+    ]
     try:
         await connection.transact(operations)
     except Conflict as conflict:
@@ -105,7 +109,7 @@ async def _convert(connection: Connection, marker: Node) -> None:
         alerts.update(enumerate(lines, int(name[2:]) * _PER_NODE + 1))
     cursors = json.loads("".join(await _lines(connection, _ALERTS)) or "{}")
     entries += _outbox(alerts, cursors)
-    head = await writeParts(connection.transact, Head(newName()), entries)
+    head = await writeParts(connection.transact, JournalHead(newName()), entries)
     await connection.transact(
         [Replace(MARKER, encode({"format": FORMAT}), marker.version), *newTree(head)]
     )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from heartbeat_tw._cluster.link import Link, Message
-from heartbeat_tw._cluster.relay import WINDOW, Client, Job, Relay, finish
+from heartbeat_tw._cluster.relay import WINDOW, Client, Relay, Submission, finish
 from heartbeat_tw._cluster.timing import FRESH
 from heartbeat_tw._cluster.tree import Peer
 from heartbeat_tw._registry.commit import Commit
@@ -112,16 +112,16 @@ class OwnClients:
     def full(self) -> bool:
         return self._load >= WINDOW
 
-    def send(self, job: Job) -> None:
-        self._load += job.load
-        self.proxies.submit(job, job.request, *job.sender)
+    def send(self, submission: Submission) -> None:
+        self._load += submission.load
+        self.proxies.submit(submission, submission.request, *submission.sender)
 
-    def _answered(self, jobs: list[Job], error: Exception | None) -> None:
-        for job in jobs:
-            job.error = error
-            self._load -= job.load
+    def _answered(self, submissions: list[Submission], error: Exception | None) -> None:
+        for submission in submissions:
+            submission.error = error
+            self._load -= submission.load
         self._relay.wake()
-        finish(jobs)
+        finish(submissions)
 
     def ping(self, client: Client) -> None:
         self.proxies.ping(client.number, self._now() - client.pinged)

@@ -10,7 +10,7 @@ from twisted.logger import Logger
 from heartbeat_tw._cluster.coordinator import Coordinator
 from heartbeat_tw._cluster.link import Dialer, Link
 from heartbeat_tw._cluster.proxies import HELD_UP, TIMELESS
-from heartbeat_tw._cluster.relay import Job, Relay, finish, refuse
+from heartbeat_tw._cluster.relay import Relay, Submission, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.roles import Roles
 from heartbeat_tw._cluster.settings import Settings
@@ -139,13 +139,13 @@ class ClusterRegistry:
         heldUp = now - self._pulsedAt > FRESH or now < self._heldUpUntil
         if heldUp and not isinstance(request, TIMELESS):
             raise Unavailable(HELD_UP)
-        job = self._relay.job(request, session)
-        self._relay.submit(job)
+        submission = self._relay.submission(request, session)
+        self._relay.submit(submission)
         self._answerAlone()
-        if job.error and job.done:
-            raise job.error
+        if submission.error and submission.done:
+            raise submission.error
         self.beats += type(request) is Beat
-        return None if job.done else job
+        return None if submission.done else submission
 
     def ping(self, session: Session) -> None:
         if self._roles.vouching:
@@ -197,21 +197,24 @@ class ClusterRegistry:
         if self._relay.upstream is not None:
             return
         leaderless = self._timer.monotonic() - self._roles.leaderlessAt < 4 * PROBE
-        jobs = self._relay.takeWaiting(all=leaderless)
-        for job in jobs:
+        submissions = self._relay.takeWaiting(all=leaderless)
+        for submission in submissions:
             try:
-                if not (leaderless and self._isPlain(job)):
+                if not (leaderless and self._isPlain(submission)):
                     raise Unavailable(self.problem or _NO_LEADER)
             except (BadInput, Unavailable) as error:
-                job.error = error
-        finish(jobs)
+                submission.error = error
+        finish(submissions)
 
     def _turnAway(self) -> None:
         if self._relay.turnAway() and self._roles.link:  # Its end has the leader let go of them.
             self._roles.link.end("it may have been replaced")
 
-    def _isPlain(self, job: Job) -> bool:
-        request, session = job.request, job.client.session if job.client else None
+    def _isPlain(self, submission: Submission) -> bool:
+        request, session = (
+            submission.request,
+            submission.client.session if submission.client else None,
+        )
         return type(request) is Beat and isPlain(self.view, self._policy, request, session)
 
 

@@ -44,7 +44,7 @@ class Client:
         self.urgent = False
 
 
-class Job(Commit):
+class Submission(Commit):
     """A request, and its answer."""
 
     __slots__ = ("client", "request")
@@ -65,21 +65,21 @@ class Job(Commit):
         return 1 + len(self.request.lines) if type(self.request) is Restore else 1
 
 
-def finish(jobs: list[Job]) -> None:
+def finish(submissions: list[Submission]) -> None:
     """Each has its `error` set. All are done before any client is woken, to answer in one write."""
-    for job in jobs:
-        job.done = True
-        if job.client and not job.error:
-            _remember(job.client, job.request)
-    for job in jobs:
-        job.finish(job.error)
+    for submission in submissions:
+        submission.done = True
+        if submission.client and not submission.error:
+            _remember(submission.client, submission.request)
+    for submission in submissions:
+        submission.finish(submission.error)
 
 
-def refuse(jobs: Iterable[Job], error: Exception) -> None:
-    jobs = list(jobs)
-    for job in jobs:
-        job.error = error
-    finish(jobs)
+def refuse(submissions: Iterable[Submission], error: Exception) -> None:
+    submissions = list(submissions)
+    for submission in submissions:
+        submission.error = error
+    finish(submissions)
 
 
 def _remember(client: Client, request: Request) -> None:
@@ -106,8 +106,8 @@ class Upstream(Protocol):
     def full(self) -> bool:
         """No more is to be sent until `Relay.wake` is called."""
 
-    def send(self, job: Job) -> None:
-        """Finishes the job, now or later."""
+    def send(self, submission: Submission) -> None:
+        """Finishes the submission, now or later."""
 
     def ping(self, client: Client) -> None: ...
 
@@ -122,7 +122,7 @@ class Relay:
         self._numbered: dict[int, Client] = {}
         self._numbers = count(1)
         # Clients take turns, so that a long pipeline keeps no other waiting. None is a close.
-        self._queues: OrderedDict[Client | None, deque[Job | None]] = OrderedDict()
+        self._queues: OrderedDict[Client | None, deque[Submission | None]] = OrderedDict()
         self._untold: list[Client] = []
         self._pingedSince = -inf
         self._detachedAt = timer.monotonic()
@@ -133,21 +133,21 @@ class Relay:
         """Whether the leader has yet to hear of some of our members."""
         return bool(self._untold)
 
-    def job(self, request: Request, session: Session | None) -> Job:
+    def submission(self, request: Request, session: Session | None) -> Submission:
         if session is None:
-            return Job(request, None)
+            return Submission(request, None)
         if (client := self._clients.get(session)) is None:
             client = self._clients[session] = Client(next(self._numbers), session)
             self._numbered[client.number] = client
-        return Job(request, client)
+        return Submission(request, client)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, submission: Submission) -> None:
         if self.upstream is None or self._queues or self.upstream.full:
-            self._queueOf(job.client).append(job)
+            self._queueOf(submission.client).append(submission)
         else:
-            self._send(self.upstream, job)
+            self._send(self.upstream, submission)
 
-    def _queueOf(self, client: Client | None) -> deque[Job | None]:
+    def _queueOf(self, client: Client | None) -> deque[Submission | None]:
         if client not in self._queues:
             self._queues[client] = deque()
         return self._queues[client]
@@ -162,10 +162,15 @@ class Relay:
         if client := self._clients.pop(session, None):
             del self._numbered[client.number]
             # Its client may be beating on another connection by now, which these would undo.
-            jobs = [job for job in self._queues.pop(client, ()) if job]
-            self._queueOf(client).extend([*(j for j in jobs if type(j.request) is Leave), None])
+            submissions = [submission for submission in self._queues.pop(client, ()) if submission]
+            self._queueOf(client).extend(
+                [*(j for j in submissions if type(j.request) is Leave), None]
+            )
             self.wake()
-            refuse((j for j in jobs if type(j.request) is not Leave), Unavailable("it has closed"))
+            refuse(
+                (j for j in submissions if type(j.request) is not Leave),
+                Unavailable("it has closed"),
+            )
 
     def hangUp(self, number: int) -> None:
         if client := self._numbered.get(number):
@@ -188,19 +193,21 @@ class Relay:
             client.untold = dict(client.holds)
         self.wake()
 
-    def detach(self, unsent: Iterable[Job] = ()) -> None:
-        """`unsent` are jobs that the leader is known to have done nothing about."""
+    def detach(self, unsent: Iterable[Submission] = ()) -> None:
+        """`unsent` are submissions that the leader is known to have done nothing about."""
         self.upstream, self._detachedAt = None, self._timer.monotonic()
-        for job in reversed(list(unsent)):
-            self._queueOf(job.client).appendleft(job)
+        for submission in reversed(list(unsent)):
+            self._queueOf(submission.client).appendleft(submission)
         self._untold.clear()
         self._next.cancel()
 
-    def takeWaiting(self, all: bool) -> list[Job]:
-        """While there is no leader: `all` of the jobs, or those that have waited long enough."""
+    def takeWaiting(self, all: bool) -> list[Submission]:
+        """While there is no leader: `all` the submissions, or those that have waited enough."""
         waited = inf if all else self._timer.monotonic() - self._detachedAt
         due = [client for client in self._queues if waited > (SESSION_WAIT if client else WAIT)]
-        return [job for client in due for job in self._queues.pop(client) if job]
+        return [
+            submission for client in due for submission in self._queues.pop(client) if submission
+        ]
 
     def wake(self) -> None:
         if self.upstream and (self._queues or self._untold):
@@ -223,27 +230,27 @@ class Relay:
 
     def _takeTurn(self, upstream: Upstream) -> None:
         client, queue = self._queues.popitem(last=False)
-        job = queue.popleft()
+        submission = queue.popleft()
         if queue:
             self._queues[client] = queue
-        if job:
-            self._send(upstream, job)
+        if submission:
+            self._send(upstream, submission)
         elif client:
             while client.untold:
                 self._tell(upstream, client, *client.untold.popitem())
             upstream.close(client)
 
-    def _send(self, upstream: Upstream, job: Job) -> None:
-        client, request = job.client, job.request
+    def _send(self, upstream: Upstream, submission: Submission) -> None:
+        client, request = submission.client, submission.request
         if client and isinstance(request, Beat | Leave):
             key = (request.service, request.id)
             if client.untold and (change := client.untold.pop(key, None)):
                 self._tell(upstream, client, key, change)
             if type(request) is Leave:  # It may be stored, and the answer be lost.
                 client.holds.pop(key, None)
-        upstream.send(job)
+        upstream.send(submission)
 
     def _tell(self, upstream: Upstream, client: Client, key: Key, change: Change) -> None:
-        upstream.send(Job(Hold(*key, change), client))
+        upstream.send(Submission(Hold(*key, change), client))
         if not client.untold and client.pinged > self._pingedSince:
             upstream.ping(client)

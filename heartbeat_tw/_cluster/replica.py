@@ -10,7 +10,14 @@ from twisted.internet.defer import Deferred, DeferredList, DeferredLock
 from twisted.internet.task import deferLater
 
 from heartbeat_tw._cluster.coordinator import Connection
-from heartbeat_tw._cluster.tree import JOURNAL, Head, Packed, batchPath, partPath, unpack
+from heartbeat_tw._cluster.tree import (
+    JOURNAL,
+    JournalHead,
+    PackedBatch,
+    batchPath,
+    partPath,
+    unpack,
+)
 from heartbeat_tw._registry.view import View
 from heartbeat_tw._timer import HashedWheelTimer
 
@@ -67,7 +74,7 @@ class Replica:
         while self.loaded and (data := self._early.pop(self.number + 1, b"")):
             self.append(unpack(data))
 
-    def append(self, packed: Packed) -> None:
+    def append(self, packed: PackedBatch) -> None:
         """The next batch is stored."""
         self.number += 1
         self.weight += packed.weight
@@ -85,7 +92,7 @@ class Replica:
                 await self._readBatches(read, cluster)
             while cluster == self.cluster:
                 # Only now can the journal's end be told from a batch that has been deleted.
-                head = Head.decode(await read(JOURNAL))
+                head = JournalHead.decode(await read(JOURNAL))
                 if cluster != self.cluster or (self.loaded and self.number + 1 >= head.oldest):
                     break
                 if await self._load(read, head, cluster):
@@ -94,7 +101,7 @@ class Replica:
             self.loadedAt = self._timer.monotonic()
             self.view.setStatus(ready=True, outOfDate=self.view.outOfDate)
 
-    async def _load(self, read: Read, head: Head, cluster: str | None) -> bool:
+    async def _load(self, read: Read, head: JournalHead, cluster: str | None) -> bool:
         """Fails if a later snapshot has taken this one's place."""
         assert cluster is not None
         self._unload()

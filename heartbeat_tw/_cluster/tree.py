@@ -5,7 +5,7 @@ The cluster's znodes, in format 2.
     leader            Who leads. The znode's version is the epoch, which every write checks.
     challenge         Not empty while a daemon is waiting for the leader to show that it runs.
     running/NAME      Ephemeral: how to reach a daemon, and the time by its clock.
-    journal           The `Head`.
+    journal           The `JournalHead`.
     journal/NUMBER    A batch.
     snapshots/KEY-N   A part of the view as it was after some batch.
 
@@ -65,12 +65,12 @@ class Leader(NamedTuple):
         return cls(fields["cluster"], node.version, peer)
 
 
-class Head(NamedTuple):
+class JournalHead(NamedTuple):
     """
     @ivar key: Names the latest snapshot, which has `parts` parts and follows batch `number`.
     @ivar position: Where the event log then stood.
     @ivar size: The characters in that snapshot.
-    @ivar weight: That of all batches up to `number`; see `Packed`.
+    @ivar weight: That of all batches up to `number`; see `PackedBatch`.
     @ivar oldest: The first batch that has not been deleted.
     """
 
@@ -86,12 +86,12 @@ class Head(NamedTuple):
         return encode(self._asdict())
 
     @classmethod
-    def decode(cls, data: bytes | None) -> "Head":
-        head: Head = fromFields(cls, json.loads(required(JOURNAL, data)))
+    def decode(cls, data: bytes | None) -> "JournalHead":
+        head: JournalHead = fromFields(cls, json.loads(required(JOURNAL, data)))
         return head
 
 
-def newTree(head: Head) -> list[Operation]:
+def newTree(head: JournalHead) -> list[Operation]:
     """All but the marker and the snapshots, which a migration has before the rest."""
     return [
         Create(LEADER, Leader(newName(), 0, None).encode()),
@@ -113,7 +113,7 @@ def partPath(key: str, index: int) -> str:
     return f"{SNAPSHOTS}/{key}-{index}"
 
 
-class Packed(NamedTuple):
+class PackedBatch(NamedTuple):
     """A batch, and its znode's data."""
 
     batch: Batch
@@ -126,32 +126,34 @@ class Packed(NamedTuple):
         return max(self.size, 4096)
 
 
-def pack(batch: Batch) -> list[Packed]:
+def pack(batch: Batch) -> list[PackedBatch]:
     """One that is too large for a znode is divided between two changes, never within one."""
     time, entries = batch
     text = f'{{"time":{time},"entries":[{",".join(map(encodeEntry, entries))}]}}'
     data = zlib.compress(text.encode(), 1)
     if len(data) <= _MAX_DATA:
-        return [Packed(batch, data, len(text))]
+        return [PackedBatch(batch, data, len(text))]
     middle = len(entries) // 2
     following = range(middle, min(middle + 3, len(entries)))
     cut = next((n for n in following if not isinstance(entries[n], Outage | AlertEntry)), middle)
     return pack(Batch(time, entries[:cut])) + pack(Batch(time, entries[cut:]))
 
 
-def unpack(data: bytes) -> Packed:
+def unpack(data: bytes) -> PackedBatch:
     try:
         text = zlib.decompress(data).decode()
         fields = json.loads(text)
         entries = [entry for entry in map(decodeEntry, fields["entries"]) if entry]
     except (zlib.error, ValueError, KeyError, TypeError) as error:
         raise Unusable(f"the journal in ZooKeeper is corrupt ({error!r})") from None
-    return Packed(Batch(fields.get("time", 0), entries), data, len(text))
+    return PackedBatch(Batch(fields.get("time", 0), entries), data, len(text))
 
 
 async def writeParts(
-    transact: Callable[[Sequence[Operation]], Awaitable[None]], head: Head, entries: list[Entry]
-) -> Head:
+    transact: Callable[[Sequence[Operation]], Awaitable[None]],
+    head: JournalHead,
+    entries: list[Entry],
+) -> JournalHead:
     """Store a snapshot under the key of `head`, and give a head that names it."""
     for lines in _inParts(map(encodeEntry, entries)):
         text = f'{{"entries":[{",".join(lines)}]}}'

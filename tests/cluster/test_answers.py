@@ -226,6 +226,14 @@ class FaultTests(SimulatedCase):
         self.wait(30)
         self.assertEqual(self.c.history("m"), ["up"])
 
+    def test_nextLeaderNeverHearsFromFollower(self):
+        announcers = [self.announcer([self.b, self.c], f"m{n}", ttl=n) for n in range(1, 13)]
+        self.cut(self.b, self.c, ZOOKEEPER)
+        self.a.stop()
+        self.wait(30)
+        self.assertEqual({announcer.daemon for announcer in announcers}, {self.c.endpoint})
+        self.assertNeverDown()
+
     def test_restartAfterDuplicateCrashed(self):
         self.announcer(self.daemons, "m", address="live:1", ttl=3)
         duplicate = self.announcer([self.b], "m", address="crashed:1", ttl=3)
