@@ -86,17 +86,18 @@ class Replica:
 
     async def catchUp(self, read: Read) -> None:
         """Read on to the journal's end, unless the cluster's znodes are made anew meanwhile."""
-        cluster = self.cluster
-        async with self._reading:
-            if self.loaded:
+        await self._reading.run(self._catchUp, read, self.cluster)
+
+    async def _catchUp(self, read: Read, cluster: str | None) -> None:
+        if self.loaded:
+            await self._readBatches(read, cluster)
+        while cluster == self.cluster:
+            # Only now can the journal's end be told from a batch that has been deleted.
+            head = JournalHead.decode(await read(JOURNAL))
+            if cluster != self.cluster or (self.loaded and self.number + 1 >= head.oldest):
+                break
+            if await self._load(read, head, cluster):
                 await self._readBatches(read, cluster)
-            while cluster == self.cluster:
-                # Only now can the journal's end be told from a batch that has been deleted.
-                head = JournalHead.decode(await read(JOURNAL))
-                if cluster != self.cluster or (self.loaded and self.number + 1 >= head.oldest):
-                    break
-                if await self._load(read, head, cluster):
-                    await self._readBatches(read, cluster)
         if self.loaded and cluster == self.cluster and not self.whole:
             self.loadedAt = self._timer.monotonic()
             self.view.setStatus(ready=True, outOfDate=self.view.outOfDate)
