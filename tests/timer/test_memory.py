@@ -125,7 +125,7 @@ class ReactorTests(TestCase):
                 del call
                 print("freed", reference() is None)
 
-            threading.stack_size(2**21)
+            threading.stack_size(2**22)  # Python 3.13 nests 10,000 deallocations before it defers
             threading.Thread(target=drop).start()
         """
         child = Child.python(self, "-c", script)
