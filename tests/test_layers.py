@@ -1,0 +1,55 @@
+"""Private attributes stay in their package. Imports are import-linter's to check."""
+
+import ast
+from collections import defaultdict
+
+from twisted.trial.unittest import TestCase
+
+from tests.support.real import ROOT
+
+SOURCE = ROOT / "heartbeat_tw"
+NAMED_TUPLE = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+
+
+def isOwn(node):
+    return isinstance(node, ast.Name) and node.id in ("self", "cls")
+
+
+def privateNames(tree):
+    """The private names that a module defines, and those that it uses."""
+    defined, used = set(), set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+                defined.add(name)
+            case ast.Name(id=name, ctx=ast.Store()):
+                defined.add(name)
+            case ast.Attribute(attr=name, value=owner, ctx=ast.Store()) if isOwn(owner):
+                defined.add(name)
+            case ast.Attribute(attr=name):
+                used.add(name)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=name), *_]):
+                used.add(name)
+    private = {name for name in used if name.startswith("_") and not name.startswith("__")}
+    return defined, private - NAMED_TUPLE
+
+
+class PrivateNameTests(TestCase):
+    def setUp(self):
+        self.defined, self.used = defaultdict(set), defaultdict(set)
+        for path in SOURCE.rglob("*.py"):
+            package = path.relative_to(SOURCE).parts[0]
+            defined, used = privateNames(ast.parse(path.read_text("utf-8")))
+            self.defined[package] |= defined
+            self.used[package] |= used
+
+    def test_foreignOnesAreListed(self):
+        """A private name from outside a package is a library's, and is in the architecture page."""
+        page = (ROOT / "docs/architecture.md").read_text("utf-8")
+        unlisted = [
+            (package, name)
+            for package, used in sorted(self.used.items())
+            for name in sorted(used - self.defined[package])
+            if f"{name}`" not in page
+        ]
+        self.assertEqual(unlisted, [])
