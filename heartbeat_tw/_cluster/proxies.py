@@ -5,16 +5,14 @@ from functools import partial
 from typing import Any, Protocol
 
 from heartbeat_tw._cluster.link import Link, Message
-from heartbeat_tw._cluster.relay import WINDOW, Client, Relay, Submission, finish
+from heartbeat_tw._cluster.relay import HELD_UP, TIMELESS, WINDOW, Client, Relay, Submission, finish
 from heartbeat_tw._cluster.timing import FRESH
 from heartbeat_tw._cluster.tree import Peer
 from heartbeat_tw._registry.commit import Commit
 from heartbeat_tw._registry.core import Core
 from heartbeat_tw._registry.errors import Unavailable
 from heartbeat_tw._registry.requests import (
-    Hold,
     Request,
-    Restore,
     decodeRequest,
     encodeError,
 )
@@ -22,9 +20,6 @@ from heartbeat_tw._registry.session import Session
 from heartbeat_tw._scheduling import Later
 from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.values import BadInput
-
-HELD_UP = "the request was held up on its way, and may be out of date"
-TIMELESS = (Hold, Restore)  # These replace nothing, however late they come.
 
 
 class Leading(Protocol):

@@ -9,8 +9,7 @@ from twisted.logger import Logger
 
 from heartbeat_tw._cluster.coordinator import Coordinator
 from heartbeat_tw._cluster.link import Dialer, Link
-from heartbeat_tw._cluster.proxies import HELD_UP, TIMELESS
-from heartbeat_tw._cluster.relay import Relay, Submission, finish, refuse
+from heartbeat_tw._cluster.relay import HELD_UP, TIMELESS, Relay, Submission, finish, refuse
 from heartbeat_tw._cluster.replica import Replica
 from heartbeat_tw._cluster.roles import Roles
 from heartbeat_tw._cluster.settings import Settings

@@ -24,6 +24,9 @@ from heartbeat_tw._wire.record import Change
 WINDOW = 1000
 """A daemon's unanswered requests. More would keep other daemons' requests and pings waiting."""
 
+HELD_UP = "the request was held up on its way, and may be out of date"
+TIMELESS = (Hold, Restore)  # These replace nothing, however late they come.
+
 _STEPS = 200  # in one turn of the reactor
 _URGENT = 3  # seconds; pings for a shorter limit are passed on at once
 
@@ -45,12 +48,17 @@ class Client:
 
 
 class Submission(Commit):
-    """A request, and its answer."""
+    """
+    A request, and its answer.
 
-    __slots__ = ("client", "request")
+    @ivar madeAt: Set where there is no session, whose close would say that the client has gone.
+    """
 
-    def __init__(self, request: Request, client: Client | None) -> None:
+    __slots__ = ("client", "madeAt", "request")
+
+    def __init__(self, request: Request, client: Client | None, madeAt: float = inf) -> None:
         super().__init__()
+        self.madeAt = madeAt
         self.request = request
         self.client = client
 
@@ -135,7 +143,7 @@ class Relay:
 
     def submission(self, request: Request, session: Session | None) -> Submission:
         if session is None:
-            return Submission(request, None)
+            return Submission(request, None, self._timer.monotonic())
         if (client := self._clients.get(session)) is None:
             client = self._clients[session] = Client(next(self._numbers), session)
             self._numbered[client.number] = client
@@ -242,6 +250,8 @@ class Relay:
 
     def _send(self, upstream: Upstream, submission: Submission) -> None:
         client, request = submission.client, submission.request
+        if self._timer.monotonic() - submission.madeAt > WAIT and not isinstance(request, TIMELESS):
+            return refuse([submission], Unavailable(HELD_UP))
         if client and isinstance(request, Beat | Leave):
             key = (request.service, request.id)
             if client.untold and (change := client.untold.pop(key, None)):

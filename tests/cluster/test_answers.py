@@ -306,6 +306,20 @@ class FaultTests(SimulatedCase):
         self.assertRaises(Unavailable, self.world.result, late)
         self.assertStates(m=None)
 
+    def test_beatHandedBackToFrozenFollowerDoesNotUndoLeave(self):
+        self.beat(self.a, "m", ttl=50)
+        self.cut(self.b, self.a)
+        late = self.b.ask(Beat("web", "m", change(ttl=50)))
+        self.wait(0.02)
+        self.b.process.freeze()
+        self.a.stop()
+        self.network.mend()
+        self.wait(2.1)
+        self.ask(self.c, Leave("web", "m"))
+        self.b.process.thaw()
+        self.assertRaises(Unavailable, self.world.result, late)
+        self.assertStates(m=None)
+
     def test_beatHeldUpInLinkDoesNotUndoLeave(self):
         self.beat(self.a, "m", ttl=2)
         self.cut(self.b, self.a)
