@@ -318,6 +318,7 @@ class FaultTests(SimulatedCase):
         self.ask(self.c, Leave("web", "m"))
         self.b.process.thaw()
         self.assertRaises(Unavailable, self.world.result, late)
+        self.wait(1)
         self.assertStates(m=None)
 
     def test_beatHeldUpInLinkDoesNotUndoLeave(self):
