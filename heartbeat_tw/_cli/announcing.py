@@ -87,6 +87,7 @@ class _Beater:
     async def run(self, outlastRefusal: bool) -> None:
         """Returns after `stop`."""
         timer, failures, up = self._daemons.timer, 0, False
+        startingUntil = timer.monotonic() + self._record["ttl"]
         with suppress(CancelledError):
             while not self._stopped:
                 began, problem = timer.monotonic(), await self._runCheck()
@@ -102,7 +103,8 @@ class _Beater:
                     failures += 1
                     problem, wait = str(error), backoff(failures, min(self._interval / 2, 5))
                 # A server that is still starting fails its check, which is no news.
-                self._warnOnce(problem if self._mayBeListed or failures else None)
+                starting = not self._mayBeListed and began < startingUntil
+                self._warnOnce(None if starting else problem)
                 await self._wait(self._daemons.sleep(max(began + wait - timer.monotonic(), 0)))
 
     async def _wait(self, waiting: Deferred[T]) -> T:

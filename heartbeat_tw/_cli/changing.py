@@ -19,17 +19,23 @@ async def drain(
 
 
 async def resume(daemons: Daemons, service: str, id: str | None) -> None:
+    windows = (await daemons.call("GET", pathOf("maintenance")))["maintenance"]
+    byId = {window["id"]: window for window in windows if window["service"] == service}
     answer = await daemons.call("DELETE", pathOf("maintenance", service, id))
-    output.sayOutcome(daemons.settings.json, answer, f"{_name(service, id)} is resumed")
-    for window in (await daemons.call("GET", pathOf("maintenance")))["maintenance"]:
-        if window["service"] == service and (id is None or window["id"] is None):
-            name = _name(service, window["id"])
-            output.warn(f"{name} is still {output.describeMaintenance(window)}")
+    outcome = "is resumed" if byId.pop(id, None) else "had no drain of its own"
+    output.sayOutcome(daemons.settings.json, answer, f"{_name(service, id)} {outcome}")
+    for other, window in byId.items():
+        if id is None or other is None:
+            output.warn(f"{_name(service, other)} is still {output.describeMaintenance(window)}")
 
 
 async def leave(daemons: Daemons, service: str, id: str, address: str | None) -> None:
+    listed = await _isListed(daemons, service, id)
     answer = await daemons.call("DELETE", pathOf("services", service, id), {"address": address})
-    outcome = "has left" if answer["state"] == LEFT else "stays, as it is at another address"
+    if answer["state"] == LEFT:
+        outcome = "has left" if listed else "was not listed"
+    else:
+        outcome = "stays, as it is at another address"
     output.sayOutcome(daemons.settings.json, answer, f"{_name(service, id)} {outcome}")
 
 

@@ -5,8 +5,10 @@ The command line. Each command imports its own module, so that `--help` loads no
 
 import re
 import signal
+import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
+from io import TextIOWrapper
 from os import environ
 from typing import Any, TypeVar
 
@@ -66,7 +68,28 @@ def main(**shared: object) -> None:
     Exit statuses: 0 done; 1 refused, or failed; 2 bad usage; 3 no daemon could serve it;
     4 unhealthy, for `ls --check`. `run` and `announce` exit as their command does.
     """
+    if isinstance(sys.stdout, TextIOWrapper):  # a member's name may not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     onSignals([signal.SIGINT], lambda number: exitLike(-number))
+
+
+class _Command(click.Command):
+    """Where it wraps a COMMAND, every word from that one's name on is that one's own."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        arguments = [each for each in self.params if isinstance(each, click.Argument)]
+        if arguments[-1].nargs == -1:
+            options = [each for each in self.params if isinstance(each, click.Option)]
+            withValue = {name for each in options if not each.is_flag for name in each.opts}
+            words, seen = enumerate(args), 0
+            for index, word in words:
+                if word == "--":
+                    break
+                if word in withValue:
+                    next(words, None)
+                elif not word.startswith("-") and (seen := seen + 1) == len(arguments):
+                    return super().parse_args(ctx, [*args[:index], "--", *args[index:]])
+        return super().parse_args(ctx, args)
 
 
 def _command(function: Function) -> click.Command:
@@ -94,8 +117,12 @@ def _command(function: Function) -> click.Command:
             function(settings, **options)
         except BadInput as error:
             raise BadSetting(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly, since `head` has had enough
+        except OSError as error:  # such as a full disk under standard output
+            raise CommandFailed(error.strerror or str(error)) from None
 
-    command = main.command()(withSettings)
+    command = main.command(cls=_Command)(withSettings)
     for option in _SHARED_OPTIONS:
         option(command)
     return command
@@ -194,7 +221,7 @@ def run(settings: CommandSettings, command: tuple[str, ...], **job: Any) -> None
     """
     Run a job, and report its start and its end.
 
-    Put -- before COMMAND. It runs whether or not the registry can be reached.
+    Options go before COMMAND. It runs whether or not the registry can be reached.
     """
     if job["ttl"] and job["cron"]:
         raise click.UsageError("give --ttl or --cron, not both")
@@ -233,7 +260,7 @@ def announce(
     """
     Keep a member up while COMMAND lives and its check passes.
 
-    Put -- before COMMAND. With none, it goes on until it is stopped by a signal.
+    Options go before COMMAND. With none, it goes on until it is stopped by a signal.
     """
     from heartbeat_tw._cli import announcing
 

@@ -24,7 +24,7 @@ from heartbeat_tw._scheduling import backoff
 from heartbeat_tw._wire.record import toJSON
 from heartbeat_tw.client._api import APIClient, APITarget, Fields, explain, pathOf, targetsFrom
 from heartbeat_tw.client._arguments import timerFrom
-from heartbeat_tw.client._errors import NotFound, Refused, TryAgain
+from heartbeat_tw.client._errors import NotFound, Refused, TryAgain, Unauthorized
 from heartbeat_tw.client._token import TokenSource
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Daemons:
                     await api.close()
             passing = any(isinstance(error, TryAgain) for error in errors.values())
             if not passing or self.timer.monotonic() >= until:
-                raise _failureFrom(errors)
+                raise _failureFrom(errors, self.settings)
             rounds += 1
             await self.sleep(backoff(rounds, 2))
 
@@ -142,8 +142,10 @@ async def findMember(api: APIClient, service: str, id: str) -> dict[str, Any] | 
         return None
 
 
-def _failureFrom(errors: dict[str, Exception]) -> CommandFailed:
+def _failureFrom(errors: dict[str, Exception], settings: CommandSettings) -> CommandFailed:
     for error in errors.values():
+        if isinstance(error, Unauthorized) and settings.tokenFile is None:
+            return CommandFailed("status 401: give --token-file, or set HEARTBEAT_TOKEN_FILE")
         if isinstance(error, Refused):
             return CommandFailed(str(error))
     return Unreachable("; ".join(f"{url}: {describe(error)}" for url, error in errors.items()))

@@ -7,7 +7,7 @@ from typing import Any
 
 from heartbeat_tw._cli import output
 from heartbeat_tw._cli.daemons import Daemons, findMember
-from heartbeat_tw._cli.settings import CommandFailed
+from heartbeat_tw._cli.settings import CommandFailed, Unreachable
 from heartbeat_tw._wire.record import DOWN, STATES, UP
 from heartbeat_tw.client._api import APIClient, Fields, pathOf
 
@@ -64,7 +64,13 @@ async def show(
 
     until = daemons.timer.monotonic() + wait
     while True:
-        answer = await _collect(daemons, key, pages)
+        try:
+            answer = await _collect(daemons, key, pages)
+        except Unreachable:
+            if daemons.timer.monotonic() >= until:
+                raise
+            await daemons.sleep(_POLL)
+            continue
         if key == "services":
             present = {state for each in answer[key] for state in STATES if each[state]}
         else:

@@ -110,7 +110,7 @@ def notesOn(member: Mapping[str, Any]) -> str:
     if (window := member.get("maintenance")) is not None:
         notes.append(describeMaintenance(window))
     if (reason := member.get("reason")) == "failed" and member.get("lastFailure"):
-        notes.append(f"failed: {member['lastFailure']['reason']}")
+        notes.append(f"failed: {member['lastFailure']['reason']}".removesuffix(": "))
     elif reason and reason != "maintenance":
         notes.append(reason)
     if member.get("started"):

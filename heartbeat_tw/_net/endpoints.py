@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from OpenSSL import SSL
 from twisted.internet.abstract import isIPAddress, isIPv6Address
 from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import (
@@ -14,6 +15,7 @@ from twisted.internet.endpoints import (
 )
 from twisted.internet.error import DNSLookupError
 from twisted.internet.interfaces import IResolutionReceiver, IStreamClientEndpoint
+from twisted.internet.ssl import VerificationError
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
@@ -176,5 +178,12 @@ def setNoDelay(transport: Any) -> None:
 def describe(error: BaseException) -> str:
     """One line on why a connection failed. The HTTP client and OpenSSL both nest their causes."""
     for reason in getattr(error, "reasons", ()):
+        if line := getattr(reason.value, "data", None):  # Twisted's ParseError is not public
+            return f"the answer is not HTTP: {line[:100]!r}"
         return describe(reason.value)
+    if isinstance(error, SSL.Error) and error.args and isinstance(error.args[0], list):
+        causes = [cause for _, _, cause in error.args[0]]
+        return f"TLS failed: {', '.join(causes) or 'no cause is given'}"
+    if isinstance(error, VerificationError):
+        return "TLS failed: the certificate is for another host"
     return str(error).rstrip(".") or type(error).__name__

@@ -15,11 +15,12 @@ from heartbeat_tw._timer import HashedWheelTimer
 from heartbeat_tw._wire.stream import Frame, StreamReader
 from heartbeat_tw._wire.values import shown
 from heartbeat_tw.client._arguments import oneOrMore, textFrom
-from heartbeat_tw.client._errors import NotFound, Refused, TryAgain
+from heartbeat_tw.client._errors import NotFound, Refused, TryAgain, Unauthorized
 from heartbeat_tw.client._token import TokenSource
 
 PAGE = 2000  # members
 _LONGEST_ANSWER = 64_000_000  # bytes; a daemon's pages are far shorter
+_REFUSALS = {401: Unauthorized, 404: NotFound}
 
 Fields = Mapping[str, Any]
 
@@ -106,7 +107,7 @@ class APIClient:
         with suppress(ValueError, LookupError, TypeError):  # a proxy's errors are not JSON
             reason = json.loads(answer)["error"]
         passing = response.code >= 500 or response.code in (408, 429)
-        kind = TryAgain if passing else NotFound if response.code == 404 else Refused
+        kind = TryAgain if passing else _REFUSALS.get(response.code, Refused)
         raise kind(f"status {response.code}: {reason}")
 
     async def call(

@@ -9,6 +9,10 @@ class NotFound(Refused):
     """The daemon has no such member, or no such path."""
 
 
+class Unauthorized(Refused):
+    """The daemon wants a token, or another one."""
+
+
 class TryAgain(ConnectionError):
     """A daemon cannot serve a sound request at present."""
 

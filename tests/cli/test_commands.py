@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 
+from twisted.internet import reactor
+from twisted.internet.endpoints import serverFromString
 from twisted.trial.unittest import SynchronousTestCase
 
 from heartbeat_tw._cli import output
@@ -48,6 +50,21 @@ class ListTests(CommandCase):
         self.daemon.beat("b")
         self.assertEqual((await waiting).exit_code, 0)
 
+    async def test_waitOutlastsARestartOfTheDaemon(self):
+        self.daemon.beat("a")
+        await self.daemon.stopListening()
+        self.assertEqual((await self.ctl("ls", "--check", "--wait", "0.1")).exit_code, 3)
+        waiting = self.ctl("ls", "--check", "--wait", "20")
+        await sleep(0.3)
+        self.daemon.listen()
+        self.assertEqual((await waiting).exit_code, 0)
+
+    async def test_aNameThatTheLocaleCannotWrite(self):
+        self.daemon.beat("日")
+        listing = self.spawn("ls", "web", env={"PYTHONIOENCODING": "latin-1"})
+        self.assertEqual(await listing.exits(), 0)
+        self.assertIn("\\u65e5", listing.output)
+
     async def test_history(self):
         for id in "ab":
             self.daemon.fail(id, reason=f"{id} broke")
@@ -73,12 +90,14 @@ class ChangeTests(CommandCase):
         self.assertIn("web a is still out", self.onlyError(await self.ctl("resume", "web")))
         self.assertEqual((await self.ctl("resume", "web", "a")).output, "web a is resumed\n")
         self.assertEqual(self.daemon.states(), {"a": "up"})
+        self.assertIn("had no drain", (await self.ctl("resume", "web", "typo")).output)
 
     async def test_leave(self):
         self.daemon.beat("a", address="new:1")
         self.assertIn("stays", (await self.ctl("leave", "web", "a", "--address", "old:1")).stdout)
         self.assertEqual(self.daemon.states(), {"a": "up"})
         self.assertEqual((await self.ctl("leave", "web", "a")).stdout, "web a has left\n")
+        self.assertEqual((await self.ctl("leave", "web", "a")).stdout, "web a was not listed\n")
         self.assertEqual(self.daemon.states(), {})
 
     async def test_anEmptyIdIsNotTheWholeService(self):
@@ -100,6 +119,24 @@ class ConnectingTests(CommandCase):
             result = await self.ctl(*arguments)
             self.assertIn(cause, self.onlyError(result))
             self.assertEqual((result.exit_code, result.stdout), (status, ""))
+
+    async def test_outputToAFullDisk(self):
+        listing = self.spawn("ls", before=("sh", "-c", '"$@" > /dev/full', "sh"))
+        self.assertEqual(await listing.exits(), 1)
+        self.assertEqual(listing.output, "heartbeatctl: No space left on device\n")
+
+    async def test_theWrongPortOrSchemeIsExplained(self):
+        line = serverFromString(reactor, "tcp:0:interface=127.0.0.1")
+        port = await line.listen(self.daemon.factories.lines)
+        self.addCleanup(port.stopListening)
+        server, _ = certificate(self.directory)
+        secure = LocalDaemon(self, pem=server).url
+        for url, cause in {
+            f"http://127.0.0.1:{port.getHost().port}": "not HTTP: .*speaks the line protocol",
+            self.daemon.url.replace("http:", "https:"): "TLS failed: [a-z ]+$",
+            secure: "TLS failed: certificate verify failed$",
+        }.items():
+            self.assertRegex(self.onlyError(await self.ctl("ls", "--url", url)), cause)
 
     async def test_passesDeadFrozenAndOutOfDateDaemons(self):
         behind = LocalDaemon(self)
@@ -130,7 +167,7 @@ class ConnectingTests(CommandCase):
         file = self.directory / "token"
         file.write_bytes(b"\xef\xbb\xbfs3cret\r\nolder\r\n")
         settings = {"HEARTBEAT_URL": daemon.url, "HEARTBEAT_CA_FILE": str(authority)}
-        self.assertIn("401", self.onlyError(await self.ctl("ls", env=settings)))
+        self.assertIn("--token-file", self.onlyError(await self.ctl("ls", env=settings)))
         settings["HEARTBEAT_TOKEN_FILE"] = str(file)
         self.assertEqual((await self.ctl("ls", env=settings)).exit_code, 0)
         del settings["HEARTBEAT_CA_FILE"]

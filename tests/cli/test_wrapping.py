@@ -80,6 +80,30 @@ class RunTests(CommandCase):
         result = await self.ctl("run", "cron", "j", str(self.directory / "missing"))
         self.assertEqual((result.exit_code, self.daemon.states("cron")), (127, {"j": "down"}))
 
+    async def test_aMistakeInTheScheduleLosesNeitherTheEarlierOneNorTheRun(self):
+        await self.ctl("run", "cron", "j", "--cron", "@daily", "--tz", "UTC", "true")
+        mistakes = [("--ttl", "soon"), ("--cron", "* *"), ("--cron", "@hourly", "--tz", "Mars")]
+        for status, mistake in enumerate(mistakes, 1):
+            result = await self.ctl("run", "cron", "j", *mistake, "sh", "-c", f"exit {status}")
+            self.assertIn(mistake[-1], self.onlyError(result))
+            job = self.daemon.member("cron", "j")
+            self.assertEqual(job["schedule"]["cron"], "@daily")
+            self.assertEqual(job["lastFailure"]["exitStatus"], status)
+
+    async def test_aGraceThatIsNoLongerGivenGoes(self):
+        await self.ctl("run", "cron", "j", "--ttl", "1d", "--grace", "1m", "true")
+        self.assertEqual(self.daemon.member("cron", "j")["schedule"]["grace"], 60)
+        await self.ctl("run", "cron", "j", "--ttl", "1d", "true")
+        self.assertIsNone(self.daemon.member("cron", "j").get("schedule"))
+
+    async def test_theJobKeepsOptionsThatLookLikeOurs(self):
+        job = ("sh", "-c", 'echo "$@" > "$0"', file := self.directory / "arguments")
+        own = "--json --timeout 1 -h -- x"
+        for command in "run", "announce":
+            await self.ctl(command, "--ttl", "1h", "cron", "--json", "j", *job, *own.split())
+            self.assertEqual(file.read_text(), own + "\n")
+            file.unlink()
+
     async def test_scriptThatNamesNoInterpreter(self):
         (script := self.directory / "job").write_text('exit "$1"\n')
         script.chmod(0o755)
@@ -96,6 +120,11 @@ class RunTests(CommandCase):
 
 
 class AnnounceTests(CommandCase):
+    async def test_aCheckThatNeverPassesIsNamed(self):
+        announce = self.spawn("announce", "web", "w", "--ttl", "1", "--check", "exit 9")
+        await eventually(lambda: "not announcing: the check failed" in announce.output)
+        self.assertEqual(self.daemon.states(), {})
+
     async def test_followsItsCheckAndLeaves(self):
         self.daemon.beat("w", address="old:1", canary="yes")
         announce = self.spawn(
