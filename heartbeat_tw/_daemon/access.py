@@ -26,10 +26,10 @@ NO_TOKENS = Tokens()
 def readTokens(writeFile: str | None, readFile: str | None) -> Tokens:
     """Raises `BadInput`, which names the flag and never a token."""
     tokens = Tokens(_tokensIn("--token-file", writeFile), _tokensIn("--read-token-file", readFile))
-    if tokens.read and not tokens.write:
-        raise BadInput("--read-token-file needs --token-file")
     if writeFile is not None and not tokens.write:
         raise BadInput(f"--token-file {writeFile}: there is no token in it (# starts a comment)")
+    if tokens.read and not tokens.write:
+        raise BadInput("--read-token-file needs --token-file")
     if set(tokens.read) & set(tokens.write):
         raise BadInput("--read-token-file has a token that is in --token-file too")
     return tokens

@@ -22,6 +22,7 @@ from heartbeat_tw._daemon.access import isLoopback
 _FD_SETSIZE = 1024
 _ACCEPTS = 100  # in one turn of the reactor
 _UNSENT = 65536  # bytes that the kernel may hold for a client that is not reading
+_FORMS = r"an endpoint is like tcp:PORT:interface=127.0.0.1 or tcp6:PORT:interface=\:\:1"
 
 _PART = re.compile(r"(?:\\.|[^:\\])+")  # of an endpoint string
 _CERTIFICATE = re.compile("-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
@@ -41,6 +42,8 @@ def listen(reactor: Any, description: str, factory: ServerFactory) -> Any:
         listening.cancel()
         raise CannotListen("the endpoint must be one that can listen at once")
     if isinstance(port := results[0], Failure):
+        if port.check(TypeError, ValueError):  # Twisted's parsers speak of their own arguments
+            raise CannotListen(f"{port.getErrorMessage()}; {_FORMS}")
         raise CannotListen(port.getErrorMessage())
     _negotiateThroughWrappers(port, factory)
     if hasattr(port, "socket"):

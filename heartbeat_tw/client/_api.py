@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
+from http.client import responses
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -103,7 +104,8 @@ class APIClient:
         if response.code == 200:
             return response
         answer = await response.read(_LONGEST_ANSWER)
-        reason = shown(answer.decode(errors="replace"))
+        text = answer.decode(errors="replace")
+        reason = responses.get(response.code, "") if text.lstrip().startswith("<") else shown(text)
         with suppress(ValueError, LookupError, TypeError):  # a proxy's errors are not JSON
             reason = json.loads(answer)["error"]
         passing = response.code >= 500 or response.code in (408, 429)

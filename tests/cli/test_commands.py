@@ -8,6 +8,8 @@ import sys
 from twisted.internet import reactor
 from twisted.internet.endpoints import serverFromString
 from twisted.trial.unittest import SynchronousTestCase
+from twisted.web.pages import forbidden
+from twisted.web.server import Site
 
 from heartbeat_tw._cli import output
 from tests.cli.support import CommandCase, LocalDaemon
@@ -137,6 +139,13 @@ class ConnectingTests(CommandCase):
             secure: "TLS failed: certificate verify failed$",
         }.items():
             self.assertRegex(self.onlyError(await self.ctl("ls", "--url", url)), cause)
+
+    async def test_aProxysErrorPageIsNotQuoted(self):
+        site = Site(forbidden(), timeout=None)
+        port = reactor.listenTCP(0, site, interface="127.0.0.1")
+        self.addCleanup(port.stopListening)
+        result = await self.ctl("ls", "--url", f"http://127.0.0.1:{port.getHost().port}")
+        self.assertEqual(self.onlyError(result), "heartbeatctl: status 403: Forbidden")
 
     async def test_passesDeadFrozenAndOutOfDateDaemons(self):
         behind = LocalDaemon(self)

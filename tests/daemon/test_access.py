@@ -78,6 +78,7 @@ class FileTests(SynchronousTestCase):
     def test_mistakesAreNamedAndTokensAreNot(self):
         for write, read, cause in [
             (b"\n", None, "no token in it"),
+            (b"\n", b"s3cret", "no token in it"),
             (None, b"s3cret", "needs --token-file"),
             (b"s3cret", b"s3cret", "in --token-file too"),
             ("s3cret-é".encode(), None, "printable ASCII"),

@@ -96,6 +96,10 @@ class StartTests(TestCase):
         await self.refuses(Daemon(self, "--http", port), "Address already in use")
         await first.beat("b")
 
+    async def test_aMalformedEndpointIsShownTheForm(self):
+        for endpoint in "8742", "tcp:[::1]:0":
+            await self.refuses(Daemon(self, "--http", endpoint), "like tcp:PORT:interface=")
+
     async def test_daemonized(self):
         daemon = Daemon(self)
         foreground, daemon.runner = daemon.runner, (sys.executable, *TWISTD)
