@@ -5,6 +5,7 @@ from heartbeat_tw._connection.stats cimport Counters
 
 cdef double inf, SHORTEST
 cdef object READER, WRITER, ALL, NEW, CONNECTING, OPEN, CLOSING, ENDED, _monotonic, sharedTimer
+cdef object _wake
 cdef dict _ended, summaries
 cdef Counters COUNTERS
 
@@ -16,7 +17,6 @@ cdef class IdleMonitor(Silences):
 
     cdef _clear(self)
     cdef _connect(self, protocol, transport, makeConnection)
-    cdef _detach(self)
     cdef _attach(self)
     cdef _start(self)
     @cython.locals(delay=double)

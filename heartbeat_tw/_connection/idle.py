@@ -112,7 +112,7 @@ class IdleMonitor(Silences):
         if self._allTime < delay:
             delay = self._allTime
         if delay < inf:
-            self._call = self.timer.callLater(delay, self)
+            self._call = self.timer.callLater(delay, _wake, self)
 
     def _readSettings(self) -> None:
         """Take the settings as they now are, or raise and keep those from before."""
@@ -140,10 +140,6 @@ class IdleMonitor(Silences):
         except Exception:
             log.failure("a setting of {kind} is ignored", kind=type(self.protocol).__name__)
 
-    def _detach(self) -> None:
-        self._end()
-        self._untap()
-
     def _end(self) -> None:
         if self.phase is ENDED:
             return
@@ -168,8 +164,7 @@ class IdleMonitor(Silences):
 
     # The timer
 
-    def __call__(self) -> None:
-        """The monitor is its own callback, which saves a bound method for each connection."""
+    def wake(self) -> None:
         self._call = None
         try:
             if self.phase is OPEN:
@@ -178,7 +173,7 @@ class IdleMonitor(Silences):
                 self._lookAtClose()
         finally:
             if self._call is None and self.phase is OPEN and self._looking:
-                self._call = self.timer.callLater(RETRY, self)
+                self._call = self.timer.callLater(RETRY, _wake, self)
 
     def _look(self) -> None:
         again, self._looking = self._looking, True
@@ -191,7 +186,7 @@ class IdleMonitor(Silences):
         now = self._now()
         if self._nextAlarm(now) <= now:
             self._cancel()
-            self._call = self.timer.callLater(0, self)
+            self._call = self.timer.callLater(0, _wake, self)
             return
         self._pingIfDue(now)
         self._looking = False
@@ -203,7 +198,7 @@ class IdleMonitor(Silences):
             now = self._now()
             delay = self._nextLook(now) - now
             if delay < inf:
-                self._call = self.timer.callLater(delay if delay > 0 else 0.0, self)
+                self._call = self.timer.callLater(delay if delay > 0 else 0.0, _wake, self)
 
     def _nextLook(self, now: float) -> float:
         return self._nextAlarm(now)
@@ -349,12 +344,12 @@ class IdleMonitor(Silences):
         self._closer = Closer(self.wire, self._onSocket, self.timer, self._grace, dropping)
         if self._onSocket:
             self.patch(self.wire, "doWrite", self._closer.doWrite)
-        self._call = self.timer.callLater(self._closer.wait(), self)
+        self._call = self.timer.callLater(self._closer.wait(), _wake, self)
 
     def _lookAtClose(self) -> None:
         closer = self._closer
         if closer.look(alive=self.timer.ranFor(self.lastRead) < self._patience()):
-            self._call = self.timer.callLater(closer.wait(), self)
+            self._call = self.timer.callLater(closer.wait(), _wake, self)
         else:
             if not closer.isOrderly():
                 COUNTERS.aborts += 1
@@ -363,6 +358,9 @@ class IdleMonitor(Silences):
     def _patience(self) -> float:
         """For how long after a read the peer is taken to be alive."""
         return min(self._readerTime, self._allTime)
+
+
+_wake = IdleMonitor.wake  # unlike a bound method, it costs a connection no memory
 
 
 def watch(

@@ -4,7 +4,7 @@ from heartbeat_tw._connection.idle cimport IdleMonitor
 from heartbeat_tw._connection.rules cimport inStep, pingDue, spread
 from heartbeat_tw._connection.stats cimport Counters
 
-cdef double inf, SHORTEST
+cdef double inf, NEVER, SHORTEST
 cdef object READER, ALL, HEARD, PINGED, OPEN, CLOSING, ENDED
 cdef Counters COUNTERS
 
@@ -12,8 +12,9 @@ cdef Counters COUNTERS
 cdef class Monitor(IdleMonitor):
     cdef double _interval, _firstPingAt, _lastPingAt, _plannedPingAt, _timedPingAt
     cdef double _judgedAt, _openedAt, _answersFrom
-    cdef bint _handshaking, _pingWanted
-    cdef long long _window, _answers
+    cdef long long _window
+    cdef int _answers
+    cdef char _handshaking, _pingWanted
     cdef object _driver, _detector, _usage, _verdict, _listening, _heardWaiters, _deadWaiters
     cdef tuple _delays
 

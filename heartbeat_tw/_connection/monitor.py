@@ -33,6 +33,7 @@ from heartbeat_tw._connection.usage import Usage
 from heartbeat_tw._connection.validation import HEARTBEAT_CHECKS, checkSettings
 from heartbeat_tw._scheduling import Waiters
 
+NEVER = -inf  # the time of what has not happened
 BACKED_UP = 1 << 18  # bytes of our output that wait in this process
 SPARE_ANSWERS = 16  # pings that are answered behind that, until the peer reads again
 
@@ -42,7 +43,7 @@ _turns = count(randrange(1 << 20))
 
 class Monitor(IdleMonitor):
     """
-    Watches the connection of a `HeartbeatProtocol`. What has not happened is at minus infinity.
+    Watches the connection of a `HeartbeatProtocol`.
 
     @ivar _firstPingAt: The first ping of the latest silence. A read from then on has answered it.
     @ivar _plannedPingAt: The next ping, if there is no other traffic.
@@ -62,8 +63,8 @@ class Monitor(IdleMonitor):
     def _clear(self) -> None:
         IdleMonitor._clear(self)
         self._interval = inf
-        self._firstPingAt = self._lastPingAt = self._timedPingAt = -inf
-        self._judgedAt = self._answersFrom = -inf
+        self._firstPingAt = self._lastPingAt = self._timedPingAt = NEVER
+        self._judgedAt = self._answersFrom = NEVER
         self._handshaking = self._pingWanted = False
         self._detector: Any = None
         self._delays: tuple[float, ...] = ()
@@ -93,7 +94,7 @@ class Monitor(IdleMonitor):
         self._window, self._detector = detector.window, detector
         if interval != self._interval:
             if interval == inf or self._interval == inf:  # no earlier ping counts against the peer
-                self._firstPingAt = -inf
+                self._firstPingAt = NEVER
             self._interval, self._plannedPingAt = interval, self._lastPingAt + interval
 
     def _checkSettings(self) -> None:
@@ -212,9 +213,9 @@ class Monitor(IdleMonitor):
     def pongReceived(self) -> None:
         """The read in progress is the answer to our ping."""
         self.heartbeatReceived()
-        if self._timedPingAt > -inf and self.phase is not ENDED:
+        if self._timedPingAt > NEVER and self.phase is not ENDED:
             self.protocol.roundTripTime = seconds = self._now() - self._timedPingAt
-            self._timedPingAt = -inf
+            self._timedPingAt = NEVER
             COUNTERS.roundTrip(seconds)
 
     def pingReceived(self) -> bool:
@@ -230,7 +231,7 @@ class Monitor(IdleMonitor):
             return True
         if self._answersFrom != self.lastWrite:
             self._answersFrom, self._answers = self.lastWrite, 0
-        self._answers += 1
+        self._answers = min(self._answers, SPARE_ANSWERS) + 1
         return self._answers <= SPARE_ANSWERS
 
     # Use
@@ -374,11 +375,11 @@ class Monitor(IdleMonitor):
             return result
         waiters, pinged = self._stopListening(), self._firstPingAt
         window = self._window
-        if window and pinged > -inf:
+        if window and pinged > NEVER:
             # After a stall or a pause of our own, the delay says nothing about the peer.
             if self.timer.resumedAt < pinged and self._pausedAt <= pinged and not self._pauses:
                 self._delays = (*self._delays, self._now() - pinged)[-window:]
-            self._firstPingAt = -inf
+            self._firstPingAt = NEVER
         try:
             return dataReceived(data)
         finally:

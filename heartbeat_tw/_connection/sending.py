@@ -7,6 +7,7 @@ calls and a turn of the reactor: more than all the rest of a heartbeat.
 
 import socket
 from contextlib import suppress
+from types import MethodType
 from typing import Any
 
 from twisted.protocols.policies import ProtocolWrapper
@@ -19,15 +20,18 @@ class Sender:
     So it never passes output that is waiting, or a `write` that is not Twisted's own.
 
     @param watcher: Is told `noteWrite()` of each such send; by default, the transport's monitor.
-    @ivar write: The transport's own `write`.
+    @ivar write: The transport's own `write`, as a function of `owner`: unlike a bound method, that
+        costs no memory to keep.
     """
 
-    __slots__ = ("_socket", "_tls", "_watcher", "_wire", "write")
+    __slots__ = ("_socket", "_tls", "_watcher", "_wire", "owner", "write")
 
     def __init__(self, transport: Any, watcher: Any = None) -> None:
         from twisted.internet import tcp  # which loads OpenSSL
 
-        self.write = transport.write
+        write = transport.write
+        self.write: Any = write.__func__ if type(write) is MethodType else _call
+        self.owner: Any = write.__self__ if type(write) is MethodType else write
         self._tls: Any = None
         self._wire: Any = None
         self._socket: Any = None
@@ -51,50 +55,52 @@ class Sender:
         """Whether `send` may differ from `write` at all."""
         return self._wire is not None
 
-    def release(self) -> None:
-        """From now on only pass data to `write`, and so refer to no watcher."""
+    def release(self) -> Any:
+        """From now on refer to no watcher, and only pass data to `write`. Return that as it was."""
         self._tls = self._wire = self._socket = self._watcher = None
+        return self.owner if self.write is _call else MethodType(self.write, self.owner)
 
     def send(self, data: bytes) -> None:
         """Like `transport.write(data)`."""
         wire = self._wire
         if wire is None or not wire.connected or type(data) is not bytes:
-            self.write(data)
+            self.write(self.owner, data)
         elif self._tls is not None:
             self._encrypt(self._tls, data)
         elif not wire.TLS:
-            self.put(data, self.write)
+            if rest := self.put(data):
+                self.write(self.owner, rest)
         elif _buffersTLS(wire.protocol):  # after startTLS
             self._encrypt(wire.protocol, data)
         else:
-            self.write(data)
+            self.write(self.owner, data)
 
-    def put(self, data: bytes, write: Any) -> None:
-        """Give the kernel what it will take of `data` now, and `write` the rest."""
+    def put(self, data: bytes) -> bytes:
+        """Give the kernel what it will take of `data` now, and return the rest."""
         wire = self._wire
         # A pull producer is resumed by the reactor's own write, so it must have one.
         pulling = wire.producer is not None and not wire.streamingProducer
         if wire._tempDataLen or wire.dataBuffer or wire._aborting or pulling:
-            write(data)
-            return
+            return data
         sock = self._socket
         try:
             sent = wire.writeSomeData(data) if sock is None else sock.send(data)
         except (ConnectionResetError, TimeoutError):
             # The kernel reports these once, so the next read would look like a clean close.
             wire.abortConnection()
-            return
+            return b""
         except OSError:  # full or closed, and `write` deals with both
             sent = 0
         if sent != len(data):
-            write(data[sent:] if isinstance(sent, int) else data)
-        elif self._watcher is not None:
+            return data[sent:] if isinstance(sent, int) else data
+        if self._watcher is not None:
             self._watcher.noteWrite()
+        return b""
 
     def _encrypt(self, tls: Any, data: bytes) -> None:
         aggregator, below = tls._aggregator, tls.transport
         if aggregator._buffer or tls._appSendBuffer:  # the latter waits for a handshake
-            self.write(data)
+            self.write(self.owner, data)
             return
         tls.transport = _Below(self, below)
         try:
@@ -113,10 +119,15 @@ class _Below:
         self._transport = transport
 
     def write(self, data: bytes) -> None:
-        self._sender.put(data, self._transport.write)
+        if rest := self._sender.put(data):
+            self._transport.write(rest)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+
+def _call(write: Any, data: bytes) -> None:
+    write(data)
 
 
 def _buffersTLS(layer: Any) -> bool:

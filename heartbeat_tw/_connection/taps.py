@@ -69,6 +69,10 @@ class Taps:
         """The connection is over. This may be called more than once."""
         raise NotImplementedError
 
+    def _detach(self) -> None:
+        self._end()
+        self._untap()
+
     def _now(self) -> float:
         return time.monotonic() if self._systemTime else self._clock()
 
@@ -98,7 +102,7 @@ class Taps:
             self._lost = self._standIn(protocol, "connectionLost", self.connectionLost)
             self._write = self._standIn(wire, "write", self.write)
             self._writeSequence = self._standIn(wire, "writeSequence", self.writeSequence)
-            self._pause = self._standIn(wire, "pauseProducing", self.pauseProducing)
+            self._pause = self._standIn(wire, "pauseProducing", self)
 
     def _tapSocket(self, wire: Any) -> None:
         read, write, pause = wire.doRead, wire.doWrite, wire.stopReading
@@ -108,12 +112,11 @@ class Taps:
             self._untouched = False
         if self._untouched:
             self._read, self._write, self._pause = read.__func__, write.__func__, pause.__func__
-            wire.doRead, wire.doWrite = self.doRead, self.doWrite
-            wire.stopReading = self.stopReading
+            wire.doRead, wire.doWrite, wire.stopReading = self.doRead, self.doWrite, self
         else:
             self._read = self._standIn(wire, "doRead", self.doRead)
             self._write = self._standIn(wire, "doWrite", self.doWrite)
-            self._pause = self._standIn(wire, "stopReading", self.stopReading)
+            self._pause = self._standIn(wire, "stopReading", self)
 
     def _standIn(self, owner: Any, name: str, tap: Any) -> Any:
         """
@@ -138,26 +141,22 @@ class Taps:
         wire = self.wire
         if self._onSocket:
             if self._sender is not None:
-                putBack(self.transport, "write", self.writeAtOnce, self._sender.write)
-                self._remove(self.transport, "writeSequence")
-                self._sender.release()
+                putBack(self.transport, "write", self.writeAtOnce, self._sender.release())
+                self._remove(self.transport, ("writeSequence",))
             if self._untouched:
                 del wire.doRead, wire.doWrite, wire.stopReading
                 self._untouched = False
             else:
-                self._remove(wire, "doRead")
-                self._remove(wire, "doWrite")
-                self._remove(wire, "stopReading")
+                self._remove(wire, ("doRead", "doWrite", "stopReading"))
         else:
-            self._remove(self.protocol, "dataReceived")
-            self._remove(self.protocol, "connectionLost")
-            self._remove(wire, "write")
-            self._remove(wire, "writeSequence")
-            self._remove(wire, "pauseProducing")
+            self._remove(self.protocol, ("dataReceived", "connectionLost"))
+            self._remove(wire, ("write", "writeSequence", "pauseProducing"))
 
-    def _remove(self, owner: Any, name: str) -> None:
-        if getattr(getattr(owner, name, None), "__self__", None) is self:
-            delattr(owner, name)
+    def _remove(self, owner: Any, names: tuple[str, ...]) -> None:
+        for name in names:
+            tap = getattr(owner, name, None)
+            if tap is self or getattr(tap, "__self__", None) is self:
+                delattr(owner, name)
 
     def _currentReceiver(self) -> Any:
         """The protocol to which the transport delivers, if it says."""
@@ -178,6 +177,18 @@ class Taps:
             or (getattr(wire, "TLS", False) and wire.protocol.disconnecting)
         )
 
+    def __call__(self) -> None:
+        """
+        The tap on `pauseProducing`, or on a socket's `stopReading`, which is also called when it is
+        lost. That the monitor is this tap itself saves a bound method for each connection.
+        """
+        wire, pause = self.wire, self._pause
+        if self._onSocket and wire.disconnected:
+            self._detach()
+        pause(wire)
+        if self.phase is not ENDED:
+            self._paused()
+
     # On a socket
 
     def doRead(self) -> Any:
@@ -194,17 +205,6 @@ class Taps:
     def noteWrite(self) -> None:
         self.lastWrite = time.monotonic() if self._systemTime else self._now()
 
-    def stopReading(self) -> None:
-        """A descriptor calls this when it is paused, and also when it is lost."""
-        wire, pause = self.wire, self._pause
-        if wire.disconnected:
-            self._end()
-            self._untap()
-            pause(wire)
-        else:
-            pause(wire)
-            self._paused()
-
     def _tapHeartbeats(self) -> None:
         """Have heartbeats sent at once from now on. A connection that carries none is spared it."""
         if self._sender is None and self._onSocket:
@@ -214,13 +214,15 @@ class Taps:
             self._writeSequence = self._standIn(transport, "writeSequence", self.writeAllAtOnce)
 
     def writeAtOnce(self, data: bytes) -> None:
-        assert self._sender is not None
+        sender = self._sender
+        assert sender is not None
         self._wrote = True
         if self._pinging or self._answering:
             self._answering = False
-            self._sender.send(data)
+            sender.send(data)
         else:
-            self._sender.write(data)
+            write = sender.write
+            write(sender.owner, data)
 
     def writeAllAtOnce(self, data: Iterable[bytes]) -> None:
         assert self._sender is not None
@@ -248,10 +250,6 @@ class Taps:
         self.lastWrite = self._now()
         self._wrote = True
         return self._writeSequence(self.wire, data)
-
-    def pauseProducing(self) -> None:
-        self._pause(self.wire)
-        self._paused()
 
     def connectionLost(self, *args: object, **kwargs: object) -> Any:
         self._end()
