@@ -1,5 +1,7 @@
 """What a monitor needs to know about one kind of protocol."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 
@@ -19,6 +21,11 @@ class Driver:
     def ping(self, protocol: Any) -> object:
         """Send a ping. The result is treated as `sendPing`'s is."""
         return protocol.sendPing()
+
+    @cached_property
+    def boundPing(self) -> Callable[[Any], object]:
+        """`ping`, bound once for all connections and their pings."""
+        return self.ping
 
     def close(self, protocol: Any, transport: Any, reason: Exception | None) -> None:
         """

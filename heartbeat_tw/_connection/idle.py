@@ -1,3 +1,4 @@
+# cython: binding=False
 """
 The one owner of a watched connection: its phase, its timer and, through its bases, its patches.
 

@@ -15,7 +15,7 @@ cdef class Monitor(IdleMonitor):
     cdef long long _window
     cdef int _answers
     cdef char _handshaking, _pingWanted
-    cdef object _driver, _detector, _usage, _verdict, _listening, _heardWaiters, _deadWaiters
+    cdef object _sendPing, _detector, _usage, _verdict, _listening, _heardWaiters, _deadWaiters
     cdef tuple _delays
 
     cdef _clear(self)
@@ -30,7 +30,6 @@ cdef class Monitor(IdleMonitor):
     cdef double _nextLook(self, double now)
     cdef _pingIfDue(self, double now)
     cdef _ping(self, double now)
-    cdef _setPinging(self, bint pinging)
     cpdef heartbeatReceived(self)
     cdef double _activity(self, kind)
     cdef tuple _excusable(self)

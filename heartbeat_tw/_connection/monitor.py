@@ -26,7 +26,7 @@ from heartbeat_tw._connection.rules import (
     inStep,
     pingDue,
     spread,
-)  # fmt: skip
+)
 from heartbeat_tw._connection.settings import SHORTEST
 from heartbeat_tw._connection.stats import COUNTERS
 from heartbeat_tw._connection.usage import Usage
@@ -54,10 +54,10 @@ class Monitor(IdleMonitor):
     """
 
     __slots__ = (
-        "_answers", "_answersFrom", "_deadWaiters", "_delays", "_detector", "_driver",
+        "_answers", "_answersFrom", "_deadWaiters", "_delays", "_detector",
         "_firstPingAt", "_handshaking", "_heardWaiters", "_interval", "_judgedAt", "_lastPingAt",
-        "_listening", "_openedAt", "_pingWanted", "_plannedPingAt", "_timedPingAt", "_usage",
-        "_verdict", "_window",
+        "_listening", "_openedAt", "_pingWanted", "_plannedPingAt", "_sendPing", "_timedPingAt",
+        "_usage", "_verdict", "_window",
     )  # fmt: skip
 
     def _clear(self) -> None:
@@ -77,8 +77,8 @@ class Monitor(IdleMonitor):
     # From the start to the end
 
     def _attach(self) -> None:
-        self._driver = driver = self.protocol._heartbeatDriver
-        self._handshaking = driver.handshake
+        driver = self.protocol._heartbeatDriver
+        self._sendPing, self._handshaking = driver.boundPing, driver.handshake
         driver.attach(self.protocol, self)
 
     def _readSettings(self) -> None:
@@ -186,18 +186,17 @@ class Monitor(IdleMonitor):
                 self._listen()
         self._lastPingAt = now
         COUNTERS.pings += 1
-        self._tapHeartbeats()
-        self._setPinging(True)
-        running = self._run(self._driver.ping, self.protocol)
-        self._setPinging(False)
-        self._wrote = False
+        if self._sender is None:
+            self._tapHeartbeats()
+        usage, self._pinging = self._usage, True
+        if usage is not None:
+            usage.pinging = True
+        running = self._run(self._sendPing, self.protocol)
+        self._pinging = self._wrote = False
+        if usage is not None:
+            usage.pinging = False
         if running is not None:
             running.addCallbacks(self._pingAnswered, self._pingFailed, (now,))
-
-    def _setPinging(self, pinging: bool) -> None:
-        self._pinging = pinging
-        if self._usage is not None:
-            self._usage.pinging = pinging
 
     def _pingAnswered(self, result: object, sentAt: float) -> None:
         # A ping that waited for something, wrote, and ended with nothing heard has only been sent.

@@ -2,7 +2,7 @@ from cpython cimport time
 
 from heartbeat_tw._connection.sending cimport Sender
 
-cdef object NEW, ENDED, MethodType, FileDescriptor, ProtocolWrapper
+cdef object NEW, ENDED, FileDescriptor, ProtocolWrapper
 
 
 cdef class Taps:

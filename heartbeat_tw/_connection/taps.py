@@ -14,7 +14,6 @@ Taps run for every message, so they are flat, and load callables into locals, wh
 
 import time
 from collections.abc import Callable, Iterable
-from types import MethodType
 from typing import Any
 
 from twisted.internet.abstract import FileDescriptor
@@ -123,15 +122,14 @@ class Taps:
         Put `tap` in place, and return the original as a function of its owner: unlike a bound
         method, that costs no memory to keep.
         """
-        method = getattr(owner, name, None)
-        if type(method) is MethodType and method.__self__ is owner:
+        method: Any = getattr(owner, name, None)
+        try:
             function = method.__func__
-            if function is getattr(type(owner), name, None):
-                try:
-                    setattr(owner, name, tap)
-                    return function
-                except AttributeError:  # it has __slots__
-                    pass
+            if method.__self__ is owner and function is getattr(type(owner), name):
+                setattr(owner, name, tap)
+                return function
+        except AttributeError:  # it is no method of the class, or the owner has __slots__
+            pass
         self.patch(owner, name, _withoutFirst(tap))
         return _withoutFirst(method)
 
@@ -185,8 +183,9 @@ class Taps:
         wire, pause = self.wire, self._pause
         if self._onSocket and wire.disconnected:
             self._detach()
-        pause(wire)
-        if self.phase is not ENDED:
+            pause(wire)
+        else:
+            pause(wire)
             self._paused()
 
     # On a socket
