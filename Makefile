@@ -27,6 +27,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy twisted/plugins/*.py
+	$(BIN)/mypy tests/support/typed.py
 	$(BIN)/lint-imports
 	rm -rf build/manual
 	$(BIN)/python -m tests.support.manual build/manual

@@ -36,7 +36,8 @@ class InstallTests(TestCase):
             else:
                 shutil.copy(ROOT / name, self.source / name)
         # Whichever build the rest of the suite insists on, these tests choose their own.
-        environment = mock.patch.dict(os.environ, HEARTBEAT_BUILD="")
+        # `trial --jobs` puts the checkout on PYTHONPATH.
+        environment = mock.patch.dict(os.environ, HEARTBEAT_BUILD="", PYTHONPATH="")
         environment.start()
         self.addCleanup(environment.stop)
         # An environment with our dependencies. Their .pth files, and so this checkout, stay out.

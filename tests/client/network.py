@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import cycle
+from weakref import WeakSet
 
 from twisted.internet import address, error, interfaces, task
 from twisted.internet.defer import Deferred
@@ -132,12 +133,27 @@ class Connector:
             client.makeConnection(near)
 
 
+class ClientClock:
+    """The network, as the clients' wheel uses it. `calls` are those made through it."""
+
+    def __init__(self, network):
+        self.network, self.calls = network, WeakSet()
+
+    def __getattr__(self, name):
+        return getattr(self.network, name)
+
+    def callLater(self, *args):
+        self.calls.add(call := self.network.callLater(*args))
+        return call
+
+
 class Network(task.Clock):
     """Stands in for the reactor. `timer` is for clients, and `theirs` for what they talk to."""
 
     def __init__(self):
         super().__init__()
-        self.timer = HashedWheelTimer(0.01, clock=self)
+        self._clientClock = ClientClock(self)
+        self.timer = HashedWheelTimer(0.01, clock=self._clientClock)
         self.theirs = HashedWheelTimer(0.05, clock=self)
         self.hosts, self.pipes, self._ready = {}, set(), deque()
 
@@ -177,7 +193,7 @@ class Network(task.Clock):
         """The clients' process is blocked: its timers will run before its reads."""
         self.rightNow += seconds
         self.timer.noteStall(seconds)
-        self.calls.sort(key=lambda call: getattr(call.func, "__self__", 0) is not self.timer._alarm)
+        self.calls.sort(key=lambda call: call not in self._clientClock.calls)
         self.advance(0)
 
     def leftBehind(self):

@@ -69,12 +69,14 @@ class LinkTests(TestCase):
         self.assertEqual(self.accepted.pending, [])
 
     async def test_certificateIsVerified(self):
-        port = await self.listen(f"ssl:0:privateKey={self.key}:interface=127.0.0.2")
-        another = certificate(scratch(self))[1]
-        for authority in another, self.authority:  # The second is for another address.
+        for host, authority, cause in [
+            ("127.0.0.1", certificate(scratch(self))[1], "verif"),
+            ("127.0.0.2", self.authority, "for another host"),
+        ]:
+            port = await self.listen(f"ssl:0:privateKey={self.key}:interface={host}")
             with self.assertRaises(Exception) as caught:
-                await self.dial(f"https://127.0.0.2:{port}", trusted=authority.read_text())
-            self.assertRegex(describe(caught.exception), "(?i)verif|mismatch")
+                await self.dial(f"https://{host}:{port}", trusted=authority.read_text())
+            self.assertIn(cause, describe(caught.exception))
         self.assertEqual(self.accepted.pending, [])
 
 
