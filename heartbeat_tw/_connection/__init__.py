@@ -9,7 +9,7 @@ from heartbeat_tw._connection.mixins import HeartbeatProtocol, IdleStateProtocol
 from heartbeat_tw._connection.monitor import Monitor
 from heartbeat_tw._connection.patching import Patch
 from heartbeat_tw._connection.sending import Sender
-from heartbeat_tw._connection.settings import checkOptional, checkSeconds, checkWhole
+from heartbeat_tw._connection.settings import checkSeconds, checkWhole
 from heartbeat_tw._connection.stats import ConnectionStats, connectionStats
 from heartbeat_tw._connection.wrapper import IdleTimeoutFactory
 
@@ -30,7 +30,6 @@ __all__ = [
     "PhiAccrual",
     "Sender",
     "TCPKeepalive",
-    "checkOptional",
     "checkSeconds",
     "checkWhole",
     "connectionStats",
