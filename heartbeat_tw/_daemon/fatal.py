@@ -25,6 +25,7 @@ _log = Logger(namespace="heartbeat_tw.daemon")
 class Fatal:
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
+        self._stopReactor = reactor.stop
         self._exiting = False
 
     def watch(self) -> None:
@@ -42,6 +43,8 @@ class Fatal:
                     os._exit(1)
 
         self._reactor.mainLoop = guardedLoop
+        # Each signal to stop calls this, and the reactor's own would fail at the second.
+        self._reactor.stop = self._stop
 
     def _logged(self, event: LogEvent) -> None:
         if "log_failure" in event and event.get("log_namespace") in _UNSUPERVISED:
@@ -59,4 +62,4 @@ class Fatal:
 
     def _stop(self) -> None:
         with suppress(ReactorNotRunning):
-            self._reactor.stop()
+            self._stopReactor()

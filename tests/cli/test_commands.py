@@ -135,7 +135,7 @@ class ConnectingTests(CommandCase):
         secure = LocalDaemon(self, pem=server).url
         for url, cause in {
             f"http://127.0.0.1:{port.getHost().port}": "not HTTP: .*speaks the line protocol",
-            self.daemon.url.replace("http:", "https:"): "TLS failed: [a-z ]+$",
+            self.daemon.url.replace("http:", "https:"): "TLS failed: [a-z, ]+$",
             secure: "TLS failed: certificate verify failed$",
         }.items():
             self.assertRegex(self.onlyError(await self.ctl("ls", "--url", url)), cause)

@@ -158,6 +158,17 @@ class SurvivalTests(TestCase):
         await daemon.start()
         self.assertEqual(await daemon.states(), {"a": "up"})
 
+    async def test_aSecondSignalToStopIsNoFailure(self):
+        daemon = await Daemon(self).start()
+        await daemon.beat("a")
+        daemon.child.freeze()  # so that both arrive before it can exit
+        daemon.child.process.send_signal(signal.SIGINT)
+        daemon.child.process.terminate()
+        daemon.child.thaw()
+        self.assertNotEqual(await daemon.child.exits(), 1)
+        self.assertEqual(daemon.child.output.count("shutting down"), 2)
+        self.assertNotIn("#critical", daemon.child.output)
+
     async def test_aDaemonStoppedForThreeTtlsBuriesOnlyTheDead(self):
         daemon = await Daemon(self, "--ttl", "1.5").start()
         watch, lines = await daemon.watch(), await daemon.lines()
