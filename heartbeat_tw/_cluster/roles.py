@@ -326,7 +326,7 @@ class Roles:
         elif search.gone and not search.alive and not link:
             patience = self._timing.closed
         elif not link.storing if link else now - search.since > self._timing.silence:
-            patience = self._timing.silence
+            patience = self._timing.doubt
         else:
             return
         if connection and not (self._unfit or self._claimed) and now >= self._challengeAt:

@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
     @property
     def silence(self) -> float:
-        """On a link, before it is given up; and from a challenged leader, before it is replaced."""
+        """On a link, before it is given up and the leader is challenged."""
         return self.session / 4
 
     @property
@@ -35,10 +35,13 @@ class Timing(NamedTuple):
 
     @property
     def doubt(self) -> float:
-        """For which a leader answers beats with no proof that it has not been replaced."""
+        """
+        For which a leader answers beats with no proof that it has not been replaced, and so for
+        which a challenge has to go unanswered.
+        """
         return max(self.silence, STORE + PROBE)
 
     @property
     def lease(self) -> float:
         """For which a daemon vouches without a leader. It outlasts a frozen one's replacement."""
-        return 2 * self.silence + 1.5
+        return self.silence + self.doubt + 1.5

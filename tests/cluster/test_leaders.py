@@ -52,14 +52,6 @@ class FailoverTests(SimulatedCase):
         self.assertLess(self.failover(lambda: self.cut(self.a, ZOOKEEPER)), self.session * 0.6)
         self.beat(self.a, "relayed")
 
-    def test_deposedLeaderAcknowledgesNothing(self):
-        self.beat(self.a, "m", ttl=50, v="old")
-        self.cut(self.a, self.b, self.c, ZOOKEEPER)
-        self.world.until(lambda: self.b.front.leading or self.c.front.leading, 10)
-        self.world.until(lambda: self.accepts(self.b, "m", v="new"), 1)
-        self.assertTrue(self.a.front.leading)
-        self.assertFalse(self.accepts(self.a, "m", v="old"))
-
     def test_cleanStopRefusesNothing(self):
         answers = []
         for n in range(200):
@@ -87,6 +79,31 @@ class FailoverTests(SimulatedCase):
         for daemon in self.b, self.c:
             expected = [(d.url, d is leading, d is daemon) for d in (self.b, self.c)]
             self.assertEqual(daemon.front.daemons(), expected)
+
+
+class DeposedLeaderTests(SimulatedCase):
+    """It does not know that it has been replaced, and by its view the beat changes nothing."""
+
+    def assertAcknowledgesNothing(self):
+        self.cut(self.a, self.b, self.c, ZOOKEEPER)
+        self.world.until(lambda: self.b.front.leading or self.c.front.leading, self.session)
+        self.world.until(lambda: self.accepts(self.b, "m", v="new"), 1)
+        self.assertTrue(self.a.front.leading)
+        self.assertFalse(self.accepts(self.a, "m", v="old"))
+
+    def test_cutOffAtOnce(self):
+        self.beat(self.a, "m", ttl=50, v="old")
+        self.assertAcknowledgesNothing()
+
+    def test_cutOffFromZooKeeperJustBeforeTheChallenge(self):
+        self.beat(self.a, "m", ttl=50, v="old")
+        self.cut(self.a, self.b, self.c)
+        self.wait(self.session / 4 - 0.3)
+        self.assertAcknowledgesNothing()
+
+
+class DeposedInShortSessionTests(DeposedLeaderTests):
+    session = 4
 
 
 class ClockTests(SimulatedCase):
