@@ -182,12 +182,19 @@ class Scenario:
                 ]
             )
             daemon = await self.submit(request)
+            while isinstance(request, Beat) and self.aloneAndBehind(daemon):
+                await self.pause(0.1, 0.5)
+                daemon = await self.submit(request)
             ours = visible(daemon.get(id, "db"))
             await self.oracle.ask(request)
             theirs = visible(self.oracle.get(id, "db"))
             self.check(ours == theirs, daemon, "shows", ours, "and the oracle", theirs)
             await self.pause(0, choices([0.001, 1, 2]))
         await self.both(Beat("db", id, change(ttl=3600)))
+
+    def aloneAndBehind(self, daemon):
+        """With no leader and no ZooKeeper, it cannot know that it has missed a change."""
+        return not self.world.leaders() and daemon.view.log.end < len(self.frames)
 
     async def both(self, request):
         await self.submit(request)
