@@ -33,7 +33,8 @@ def checkName(what: str, name: str) -> str:
         raise BadInput(f"the {what} is empty")
     if len(name) > MAX_NAME:
         raise BadInput(f"the {what} is longer than {MAX_NAME} characters")
-    raise BadInput(f"the {what} {shown(name)} has a control character")
+    fault = "is not UTF-8" if re.search("[\ud800-\udfff]", name) else "has a control character"
+    raise BadInput(f"the {what} {shown(name)} {fault}")
 
 
 def cleanReason(text: str) -> str:

@@ -98,7 +98,7 @@ class APIClient:
     ) -> Response:
         """Parameters that are None are left out."""
         if given := {name: value for name, value in (query or {}).items() if value is not None}:
-            path += "?" + urlencode(given, quote_via=quote)
+            path += "?" + urlencode(given, quote_via=quote, errors="surrogateescape")
         prefix = self.target.location.target.rstrip("/")
         response = await self._http.request(method, prefix + path, body=body)
         if response.code == 200:

@@ -114,6 +114,8 @@ class ConnectingTests(CommandCase):
         for status, cause, arguments in [
             (1, "status 400: for must be a duration", ("drain", "web", "--for", "ever")),
             (1, "web x is not listed", ("ls", "web", "x")),
+            (1, "is not UTF-8", ("drain", "web", "--reason", "caf\udce9")),  # as Latin-1 arrives
+            (2, "is not UTF-8", ("drain", "caf\udce9")),
             (2, "http://HOST:8741", ("ls", "--url", "reg1:8741")),
             (2, "no PEM certificate", ("ls", "--ca-file", __file__)),
             (3, f"{nobody}: Connection was refused", ("ls", "--url", nobody)),
