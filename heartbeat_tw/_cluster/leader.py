@@ -8,6 +8,7 @@ from heartbeat_tw._cluster.coordinator import Connection, Node
 from heartbeat_tw._cluster.journal import MAX_SIZE, ZooKeeperJournal
 from heartbeat_tw._cluster.link import Link, Message
 from heartbeat_tw._cluster.membership import Membership
+from heartbeat_tw._cluster.pauses import Pauses
 from heartbeat_tw._cluster.proxies import FollowerLink, OwnClients, Proxies
 from heartbeat_tw._cluster.relay import Relay
 from heartbeat_tw._cluster.replica import Replica
@@ -28,31 +29,6 @@ from heartbeat_tw._timer import HashedWheelTimer
 NO_ZOOKEEPER = "ZooKeeper is not answering"
 
 MakeCore = Callable[[ZooKeeperJournal], Core]
-
-
-class _Pauses:
-    """
-    Beats may have been refused while the leader was not hearing everyone, so verdicts wait as long
-    again afterwards. One pause gets `most` such time in all, or repeated trouble would prolong it.
-    """
-
-    def __init__(self, most: float) -> None:
-        self.paused = False
-        self.owed = 0.0
-        self._most = most
-        self._given = self._at = 0.0
-        self._late = self._waiting = False
-
-    def note(self, now: float, late: bool, missing: bool) -> None:
-        """A daemon that never comes back is owed nothing: its clients have had time to move."""
-        if self._late:
-            self.owed += now - self._at
-        elif self.paused and not self._waiting:
-            self._given += now - self._at
-        self._late, self._waiting, self._at = late, late or missing, now
-        self.paused = self._waiting or self._given < min(self.owed, self._most)
-        if not self.paused:
-            self.owed = self._given = 0.0
 
 
 class _Missing(NamedTuple):
@@ -95,7 +71,7 @@ class Term:
         self._timing = timing
         self._missing = dict.fromkeys(expected, _Missing(timer.monotonic()))
         self._suspended = False
-        self._pauses = _Pauses(timing.lease)
+        self._pauses = Pauses(timing.lease)
         self._announced: list[Peer] = []
         self.core.start()
 
@@ -174,12 +150,8 @@ class Term:
             follower.send(b"", pulse=True, **news)
 
     def _pause(self, late: bool) -> None:
-        was = self._pauses.paused
         self._pauses.note(self.timer.monotonic(), late, bool(self._missing))
-        if self._pauses.paused and not was:
-            self.core.pauseVerdicts()
-        elif was and not self._pauses.paused:
-            self.core.resumeVerdicts()
+        self.core.judgeUntil(self._pauses.since)
 
     def check(self, request: Request) -> None:
         """What the core cannot know to refuse."""

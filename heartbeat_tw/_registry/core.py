@@ -135,13 +135,11 @@ class Core:
             self._refusal, self._reviewer.suspended = None, False
             self._reviewer.catchUp()
 
-    def pauseVerdicts(self) -> None:
-        """Pings may be on their way, so conclude nothing from a silence. Changes go on."""
-        self._reviewer.paused = True
-
-    def resumeVerdicts(self) -> None:
-        self._reviewer.paused = False
-        self._reviewer.catchUp()
+    def judgeUntil(self, moment: float) -> None:
+        """Beats may be on their way, so give no verdict on a later deadline. Changes go on."""
+        before, self._reviewer.judgesUntil = self._reviewer.judgesUntil, moment
+        if moment > before:
+            self._reviewer.catchUp()
 
     def submit(self, request: Request, session: Session | None = None) -> Commit | None:
         """See `Front.submit`."""

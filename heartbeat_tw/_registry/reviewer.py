@@ -14,7 +14,7 @@ from math import inf
 
 from heartbeat_tw._registry import rivals
 from heartbeat_tw._registry.entries import CLOSED, MAINTENANCE, SILENT, WindowKey
-from heartbeat_tw._registry.expiry import ROUNDING, Expiry
+from heartbeat_tw._registry.expiry import ROUNDING, Expiry, Verdict
 from heartbeat_tw._registry.interfaces import Policy
 from heartbeat_tw._registry.maintenance import Maintenance
 from heartbeat_tw._registry.member import DISCONNECTED, LONG_TTL, Registration
@@ -39,7 +39,7 @@ _SEVERITY = {"": 0, UP: 0, STALE: 1, DOWN: 2, FORGOTTEN: 3}
 class Reviewer:
     """
     @ivar suspended: Nothing is published.
-    @ivar paused: Nothing is concluded from the passing of time.
+    @ivar judgesUntil: Nothing is concluded from the passing of time after this.
     """
 
     def __init__(
@@ -58,7 +58,8 @@ class Reviewer:
         self.maintenance = Maintenance(timer, supervisor, writer, self.reviewCoveredSoon)
         self.uptime = Uptime(timer, writer, expiry)
         self.table = Table(policy, expiry, self.uptime.inherit)
-        self.suspended = self.paused = self.stopped = False
+        self.suspended = self.stopped = False
+        self.judgesUntil = inf
         self._queue: deque[Registration] = deque()
         self._postponed: dict[Registration, bool] = {}  # and whether it beat meanwhile
         self._groups: set[Later] = set()
@@ -83,10 +84,9 @@ class Reviewer:
         if window is not None or entry.maintenance is not None:
             member.resumed = now if window is None else inf
         state, reason, due = self.expiry.verdict(member, now)
-        if self.paused and self._tooSoon(member, state):
+        if now >= self.judgesUntil and self._worsensWithTime(member, state):
             self._postponed.setdefault(member, False)
-            up = entry.reason in (None, MAINTENANCE)
-            state, reason, due = (UP, None, inf) if up else (entry.state, entry.reason, inf)
+            state, reason, due = self._pausedVerdict(member)
         conflict = False
         if member.rivals:
             lapsed = reason in (SILENT, CLOSED)
@@ -109,7 +109,15 @@ class Reviewer:
         self.publisher.publish(member, UP, None, False, window, True)
         self._watch(member, UP, None, now + (record.stale or record.ttl), now)
 
-    def _tooSoon(self, member: Registration, state: str) -> bool:
+    def _pausedVerdict(self, member: Registration) -> Verdict:
+        entry = member.entry
+        state, reason, _ = self.expiry.verdict(member, self.judgesUntil)
+        if self._worsensWithTime(member, state):
+            return state, reason, inf
+        up = entry.reason in (None, MAINTENANCE)
+        return (UP, None, inf) if up else (entry.state, entry.reason, inf)
+
+    def _worsensWithTime(self, member: Registration, state: str) -> bool:
         entry, job = member.entry, member.job
         if (state == STALE and member.session is DISCONNECTED) or (
             state == DOWN and job and job.unresolved

@@ -271,6 +271,22 @@ class FaultTests(SimulatedCase):
             self.zookeeper.start()
         self.assertStates(alive="up", dead="down")
 
+    def test_secondOutageIsAllowedForAsFullyAsTheFirst(self):
+        for between in 4, 5, 6, 7:
+            self.zookeeper.stop()
+            self.wait(10)
+            self.zookeeper.start()
+            self.world.until(lambda: self.accepts(self.b, "m", ttl=10, v="old"), 3)
+            self.wait(between)
+            self.zookeeper.stop()
+            self.wait(20)
+            self.assertFalse(self.accepts(self.b, "m", v="new"))
+            self.zookeeper.start()
+            self.wait(5)  # Its client backs off.
+            self.beat(self.b, "m", ttl=50, v="new")
+            self.wait(20)
+        self.assertNeverDown()
+
     def test_followerThatKeepsStalling(self):
         self.announcer([self.b], "alive", ttl=2)
         self.beat(self.a, "dead", ttl=2)
@@ -281,6 +297,19 @@ class FaultTests(SimulatedCase):
             self.wait(1)
         self.assertEqual(self.receiver.states("alive") + self.receiver.states("dead"), ["down"])
         self.assertStates(alive="up", dead="down")
+
+    def test_verdictsComeThoughEachPauseRunsIntoTheNext(self):
+        self.announcer([self.b], "alive", ttl=5)
+        self.beat(self.a, "dead", ttl=2)
+        self.beat(self.a, "later", ttl=20)
+        for later in "up", "down":
+            for _ in range(11):
+                self.b.process.freeze()
+                self.wait(1.5)
+                self.b.process.thaw()
+                self.wait(0.5)
+            self.assertStates(dead="down", later=later)
+        self.assertEqual(self.receiver.states("alive"), [])
 
     def test_stoppedDuringOutageLosesNothing(self):
         self.beat(self.b, "before", ttl="1h")

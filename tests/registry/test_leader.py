@@ -1,6 +1,7 @@
 """What a cluster asks of the core: a journal that waits, and one core after another."""
 
 import json
+from math import inf
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.trial.unittest import SynchronousTestCase
@@ -103,13 +104,13 @@ class LeaderTests(SynchronousTestCase):
         rig = self.rig
         rig.beat("late", session := rig.connect())
         rig.beat("dead")
-        rig.front.pauseVerdicts()
+        rig.front.judgeUntil(rig.timer.monotonic())
         rig.advance(40)
         rig.submit(Fail("web", "job", change()))
         rig.submit(SetMaintenance("web", "late", 1))
         self.assertEqual((rig.posted(), rig.state("late")), ([("job", "down")], "stale"))
         rig.front.ping(session, ago=5)
-        rig.front.resumeVerdicts()
+        rig.front.judgeUntil(inf)
         rig.advance(24)
         self.assertEqual(rig.posted(), [("job", "down"), ("dead", "down")])
         rig.advance(1)
