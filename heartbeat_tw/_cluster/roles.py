@@ -24,7 +24,7 @@ from heartbeat_tw._cluster.membership import Membership
 from heartbeat_tw._cluster.peers import Peers
 from heartbeat_tw._cluster.relay import Relay
 from heartbeat_tw._cluster.replica import Replica, readerOf
-from heartbeat_tw._cluster.timing import OUT_OF_DATE, PROBE, PULSE, Timing
+from heartbeat_tw._cluster.timing import OUT_OF_DATE, PROBE, PULSE, STORE, Timing
 from heartbeat_tw._cluster.tree import Leader, Peer
 from heartbeat_tw._net.endpoints import describe
 from heartbeat_tw._registry.supervisor import Supervisor
@@ -90,6 +90,7 @@ class Roles:
         self._read: Leader | None = None  # the last that came from ZooKeeper
         self._claimed: Leader | None = None  # by us, from then until our term ends
         self._listed: dict[str, Peer] = {}
+        self._leaderStoring = False  # by the last word of any that we followed
         self._startedAt = timer.monotonic()
         self._search = _Search(self._startedAt)
         self._toldAt = self._surveyAt = self._challengeAt = -inf
@@ -302,6 +303,7 @@ class Roles:
             link.end("it does not answer")
         self.vouchedAt = max(self.vouchedAt, link.vouchedAt)
         self.currentAt = max(self.currentAt, link.currentAt)
+        self._leaderStoring = link.storing
         if link.peers is not None:
             self.peers.expect(link.peers)
             link.peers = None
@@ -372,7 +374,10 @@ class Roles:
 
         asked, leading = self._timer.monotonic(), self.term is not None
         self._surveyAt = asked + PROBE
-        if await self.peers.survey(leader, leading, found) and self.leader == leader:
+        noneLeads = await self.peers.survey(leader, leading, found)
+        # If ZooKeeper went on answering the leader, it may elect a daemon that we do not know.
+        onlyWeLostIt = self._leaderStoring and self.currentAt > self._membership.confirmedAt + STORE
+        if noneLeads and not onlyWeLostIt and self.leader == leader:
             self.vouchedAt = max(self.vouchedAt, asked)
             self.leaderlessAt = -inf if leading else asked
             self._wake()

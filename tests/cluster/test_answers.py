@@ -226,6 +226,29 @@ class FaultTests(SimulatedCase):
         self.wait(30)
         self.assertEqual(self.c.history("m"), ["up"])
 
+    def test_othersMoveToNewAddressesWithoutZooKeeper(self):
+        moved = world.Daemon(self.world, "10.0.0.9", self.receiver)
+        self.announcer([self.c, moved], "m", ttl=3)
+        self.cut(self.c, ZOOKEEPER)
+        self.wait(15)
+        self.b.stop()
+        self.a.stop()
+        self.wait(10)
+        moved.start()
+        self.wait(30)
+        self.assertEqual((moved.history("m"), self.receiver.alerts), (["up"], {}))
+        self.assertFalse(self.c.front.ready)
+
+    def test_zooKeeperIsLostToOneDaemonAndThenToAll(self):
+        announcer = self.announcer([self.c], "m", ttl=3)
+        self.cut(self.c, ZOOKEEPER)
+        self.wait(15)
+        self.zookeeper.stop()
+        self.wait(3)
+        self.a.process.kill()
+        self.wait(30)
+        self.assertTrue(self.c.front.ready and announcer.registered)
+
     def test_nextLeaderNeverHearsFromFollower(self):
         announcers = [self.announcer([self.b, self.c], f"m{n}", ttl=n) for n in range(1, 13)]
         self.cut(self.b, self.c, ZOOKEEPER)

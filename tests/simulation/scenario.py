@@ -77,6 +77,7 @@ class Scenario:
         self.endings = {}  # by address
         self.succeeded = defaultdict(list)  # by id, the times of acknowledged beats
         self.actors = []
+        self.electedAt = -inf
 
     def note(self, *words):
         self.story.append(f"{self.world.network.now % 1000:7.3f} {' '.join(map(str, words))}")
@@ -129,10 +130,13 @@ class Scenario:
     # What must hold at every moment
 
     def observe(self, daemon):
-        log, seen = daemon.view.log, 0
+        log, seen, leading = daemon.view.log, 0, False
 
         def changed():
-            nonlocal seen
+            nonlocal seen, leading
+            if daemon.front.leading and not leading:
+                self.electedAt = self.world.network.now
+            leading = daemon.front.leading
             for position in range(max(seen, log.start), log.end):
                 frame = log.frame(position)
                 if position not in self.frames:
@@ -193,8 +197,10 @@ class Scenario:
         await self.both(Beat("db", id, change(ttl=3600)))
 
     def aloneAndBehind(self, daemon):
-        """With no leader and no ZooKeeper, it cannot know that it has missed a change."""
-        return not self.world.leaders() and daemon.view.log.end < len(self.frames)
+        """Without ZooKeeper it cannot know of a change that it missed, or at once of a leader."""
+        unled = not any(status.leader for status in daemon.front.daemons())
+        excused = not self.world.leaders() or self.world.network.now - self.electedAt < 2
+        return unled and excused and daemon.view.log.end < len(self.frames)
 
     async def both(self, request):
         await self.submit(request)
